@@ -38,7 +38,7 @@ def uncertainty_removed(cmc: np.ndarray, n_people: int) -> float:
     m = np.diff(cmc, prepend=0)
     return float(1 + xlogy(m, m).sum() / np.log(n_people)) if n_people > 1 else 1.0
 
-# %% ../../nbs/evaluation/00_metrics.ipynb #6e47c688
+# %% ../../nbs/evaluation/00_metrics.ipynb #f9672869
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
     "The scores of one ranking, or their mean over `trials`."
@@ -50,6 +50,7 @@ class Scores:
     unmatched: int  # how many had no match in the gallery, and were not
     trials: tuple["Scores", ...] = ()
     groups: dict[str, float] = field(default_factory=dict)  # rank 1 for kinds of query
+    measures: dict[str, float] = field(default_factory=dict)  # AC, PM and NM of a classifier
     no_cycle: float | None = None  # the share of tracklets in which no walking cycle was found
     note: str = ""
 
@@ -72,6 +73,10 @@ class Scores:
             f"Mean of {len(self.trials)} trials; rank 1 varies by ±{100 * self.spread:.1f} (s.d.)."
         ] * (len(self.trials) > 1)
         remarks += [f"Rank 1, {name}: {100 * value:.1f}." for name, value in self.groups.items()]
+        if self.measures:
+            remarks.append(
+                ", ".join(f"{name} {100 * value:.1f}" for name, value in self.measures.items()) + "."
+            )
         if self.unmatched:
             remarks.append(
                 f"{self.unmatched} of {self.unmatched + self.queries} queries had no match in the gallery and were not scored."
@@ -151,14 +156,19 @@ def evaluate(
         len(query_people) - len(matched),
     )
 
-# %% ../../nbs/evaluation/00_metrics.ipynb #00af9f26
+# %% ../../nbs/evaluation/00_metrics.ipynb #74db4d44
+def _means(tables: list[dict[str, float]]) -> dict[str, float]:
+    return {
+        name: float(np.mean([t[name] for t in tables if name in t])) for table in tables for name in table
+    }
+
+
 def mean_scores(trials: Sequence[Scores]) -> Scores:
     "The mean of `trials`."
     length = max(len(t.cmc) for t in trials)
     cmc = np.mean([np.pad(t.cmc, (0, length - len(t.cmc)), mode="edge") for t in trials], axis=0)
     mean_ap, pur = np.mean([(t.map, t.pur) for t in trials], axis=0).tolist()
-    names = dict.fromkeys(name for t in trials for name in t.groups)
-    groups = {name: float(np.mean([t.groups[name] for t in trials if name in t.groups])) for name in names}
+    groups, measures = _means([t.groups for t in trials]), _means([t.measures for t in trials])
     return Scores(
         cmc,
         mean_ap,
@@ -167,4 +177,5 @@ def mean_scores(trials: Sequence[Scores]) -> Scores:
         sum(t.unmatched for t in trials),
         tuple(trials),
         groups,
+        measures,
     )

@@ -49,9 +49,14 @@ def span(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((len(X), 1)), order[:0]
     return np.tril(factor[:, :rank])[np.argsort(order)], order[:rank] - 1
 
-# %% ../../nbs/matching/00_distances.ipynb #d4e1d4c6
+# %% ../../nbs/matching/00_distances.ipynb #94304585
 class Matcher(BaseEstimator):
     "Plain Euclidean distance, and the interface of every matcher."
+
+    classifies = False  # whether a distance below 0 is a verdict of "same person"
+
+    def check(self) -> None:
+        "Refuse any parameter that is out of range."
 
     def fit(self, X: np.ndarray, y: Any, cameras: Any = None) -> Self:
         "Learn from descriptors `X` of people `y`."

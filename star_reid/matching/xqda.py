@@ -67,7 +67,7 @@ def directions(same: np.ndarray, different: np.ndarray, regulariser: float) -> t
         return eigh(different, same, subset_by_index=[len(same) - 1] * 2)
     return ratios[::-1], (vectors * np.sqrt(1 - 1 / ratios))[:, ::-1]
 
-# %% ../../nbs/matching/01_xqda.ipynb #c77adedd
+# %% ../../nbs/matching/01_xqda.ipynb #bd4cb60d
 class XQDA(TransformerMixin, Matcher):
     """Projects descriptors so that squared Euclidean distance is XQDA's distance.
 
@@ -77,11 +77,14 @@ class XQDA(TransformerMixin, Matcher):
     def __init__(self, regulariser: float = 0.001, n_components: int | None = None) -> None:
         self.regulariser, self.n_components = regulariser, n_components
 
-    def fit(self, X: np.ndarray, y: Any, cameras: Any = None) -> Self:
-        "Learn from descriptors `X` of people `y`; from pairs in different `cameras`, if those are given."
+    def check(self) -> None:
         check_number("regulariser", self.regulariser, 1e-9)
         if self.n_components is not None:
             check_number("n_components", self.n_components, 1, whole=True)
+
+    def fit(self, X: np.ndarray, y: Any, cameras: Any = None) -> Self:
+        "Learn from descriptors `X` of people `y`; from pairs in different `cameras`, if those are given."
+        self.check()
         X, people = validate_data(self, X, dtype=[np.float64, np.float32]), label_codes(y)
         if len(people) != len(X):
             raise ValueError(f"there are {len(people)} person labels for {len(X)} descriptors")
@@ -105,7 +108,11 @@ class XQDA(TransformerMixin, Matcher):
         "Descriptors (N, D) in the learned space, (N, directions)."
         check_is_fitted(self)
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        return np.sum([(x - self.mean_[c]) @ w.T for c, x, w in column_blocks(X, self.components_)], axis=0)
+        projected = np.zeros((len(X), len(self.components_)))
+        for columns, block, components in column_blocks(X, self.components_):
+            block -= self.mean_[columns]
+            projected += block @ components.T
+        return projected
 
     def distances(self, queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
         return squared_distances(self.transform(queries), self.transform(gallery))

@@ -52,14 +52,14 @@ def patch_gaussians_plain(features: np.ndarray) -> np.ndarray:
     covariance = centred @ centred.swapaxes(-1, -2) / 25 + 0.001 * np.eye(8)
     return embed(pixels.mean(-1), covariance).transpose(2, 0, 1)
 
-# %% ../../nbs/vision/06_gaussians.ipynb #2dd23401
-_LANES = 64
+# %% ../../nbs/vision/06_gaussians.ipynb #5ec12937
+_LANES = 128
 
 
 @kernel
 def _moments(features: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    "P for every patch, without its factor, as (block, column of P, row of P × lane)."
-    blocks = np.zeros((-(-rows * columns // _LANES), 9, 9 * _LANES), np.float32)
+    "P for every patch, without its factor, as (block, column of P, row of P, lane)."
+    blocks = np.zeros((-(-rows * columns // _LANES), 9, 9, _LANES), np.float32)
     sums = np.empty(features.shape[2], np.float32)
     for i in range(9):
         for j in range(i + 1):
@@ -76,50 +76,54 @@ def _moments(features: np.ndarray, rows: int, columns: int) -> np.ndarray:
                         sums[2 * c] + sums[2 * c + 1] + sums[2 * c + 2] + sums[2 * c + 3] + sums[2 * c + 4]
                     )
                     value = total * np.float32(1 / 25) + np.float32(0.001 if i == j < 8 else 0)
-                    blocks[n // _LANES, i, j * _LANES + n % _LANES] = value
-                    blocks[n // _LANES, j, i * _LANES + n % _LANES] = value
+                    blocks[n // _LANES, i, j, n % _LANES] = value
+                    blocks[n // _LANES, j, i, n % _LANES] = value
     return blocks
 
-# %% ../../nbs/vision/06_gaussians.ipynb #dc8ec688
+# %% ../../nbs/vision/06_gaussians.ipynb #4e8edcf3
 @kernel
-def _rotate(a: np.ndarray, b: np.ndarray) -> None:
-    "Turn columns `a` and `b` in each lane until they are orthogonal, the longer one first."
-    for lane in range(_LANES):
+def _rotate(block: np.ndarray, p: int, q: int, cos: np.ndarray, sin: np.ndarray) -> None:
+    "Turn columns `p` and `q` in each lane until they are orthogonal, the longer one first."
+    for lane in range(len(cos)):
         gap = dot = np.float32(0)
         for k in range(9):
-            u, v = a[k * _LANES + lane], b[k * _LANES + lane]
+            u, v = block[p, k, lane], block[q, k, lane]
             gap += u * u - v * v
-            dot += u * v
-        dot += dot
+            dot += (u + u) * v
         far = np.sqrt(gap * gap + dot * dot) + abs(gap) + np.float32(1e-18)
         unit = np.float32(1) / np.sqrt(far * far + dot * dot)
-        cos, sin = (far * unit, dot * unit) if gap >= 0 else (dot * unit, far * unit)
-        for k in range(9):
-            u, v = a[k * _LANES + lane], b[k * _LANES + lane]
-            a[k * _LANES + lane], b[k * _LANES + lane] = cos * u + sin * v, cos * v - sin * u
+        cos[lane], sin[lane] = unit * (far if gap >= 0 else dot), unit * (dot if gap >= 0 else far)
+    for k in range(9):
+        a, b = block[p, k], block[q, k]
+        for lane in range(len(cos)):
+            a[lane], b[lane] = (
+                cos[lane] * a[lane] + sin[lane] * b[lane],
+                cos[lane] * b[lane] - sin[lane] * a[lane],
+            )
 
 
 @kernel
 def _orthogonalise(blocks: np.ndarray) -> None:
-    for block in blocks:
+    cos, sin = np.empty(blocks.shape[3], np.float32), np.empty(blocks.shape[3], np.float32)
+    for n in range(len(blocks)):
         for _ in range(5):
             for p in range(8):
                 for q in range(p + 1, 9):
-                    _rotate(block[p], block[q])
+                    _rotate(blocks[n], p, q, cos, sin)
 
 
 @kernel
 def _triangles(blocks: np.ndarray, weights: np.ndarray) -> np.ndarray:
     "The upper triangle of the sum of weight × column × columnᵀ."
-    out, entry = np.empty((45, len(blocks), _LANES), np.float32), 0
+    out, entry = np.zeros((45, len(blocks), _LANES), np.float32), 0
     for i in range(9):
         for j in range(i, 9):
             for n in range(len(blocks)):
-                for lane in range(_LANES):
-                    total = np.float32(0)
-                    for p in range(9):
-                        total += weights[n, p, lane] * blocks[n, p, i, lane] * blocks[n, p, j, lane]
-                    out[entry, n, lane] = total * np.float32(1 if i == j else 2**0.5)
+                total, twice = out[entry, n], np.float32(1 if i == j else 2**0.5)
+                for p in range(9):
+                    w, a, b = weights[n, p], blocks[n, p, i], blocks[n, p, j]
+                    for lane in range(len(total)):
+                        total[lane] += twice * w[lane] * a[lane] * b[lane]
             entry += 1
     return out
 
@@ -129,7 +133,6 @@ def patch_gaussians(features: np.ndarray) -> np.ndarray:
     rows, columns = ((n - 3) // 2 for n in features.shape[1:])
     blocks = _moments(np.concatenate([features, np.ones_like(features[:1])]), rows, columns)
     _orthogonalise(blocks)
-    blocks = blocks.reshape(-1, 9, 9, _LANES)
     squares = np.einsum("npkl,npkl->npl", blocks, blocks) + np.float32(1e-12)
     logs = np.log(squares) / 2
     vectors = _triangles(blocks, (logs - logs.mean(1, keepdims=True)) / squares)
