@@ -17,7 +17,7 @@ from .estimators import FORMAT, Method, parts
 from .fusion import Fusion
 from .star import STAR, TAPR
 
-# %% ../../nbs/methods/07_saving.ipynb #1aaa0dd0
+# %% ../../nbs/methods/07_saving.ipynb #744e1d30
 METHODS: dict[str, type[Method]] = {"star": STAR, "tapr": TAPR, "cdpm": CDPM, "fusion": Fusion}
 
 
@@ -47,7 +47,10 @@ def load_model(path: str | Path, **custom: Any) -> Method:
 def _restore(header: dict[str, Any], arrays: dict[str, Any]) -> Method:
     if sorted(arrays) != header["arrays"]:
         raise ValueError("arrays are missing")
-    params = {k: tuple(v) if k == "size" and v else v for k, v in header["params"].items()}
+    params = {
+        k: tuple(v) if k in ("size", "descriptors") and v is not None else v
+        for k, v in header["params"].items()
+    }
     model = METHODS[header["method"].lower()](**params)
     model.matcher_, model.settings_ = model.new_matcher(), model.settings()
     owners = dict(parts(model.matcher_))

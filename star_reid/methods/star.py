@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MATCHERS', 'AlignedPooling', 'STAR', 'TAPR']
 
-# %% ../../nbs/methods/04_star.ipynb #9baa8d7b
+# %% ../../nbs/methods/04_star.ipynb #d8687a0a
 from typing import ClassVar
 
 import numpy as np
@@ -18,14 +18,14 @@ from ..matching.xqda import XQDA
 from .cache import Description
 from .estimators import Method, working_size
 from ..star.cycles import Cycle, best_cycle
-from ..star.lomo import LOMO_BLOCKS, lomo, normalise, starts
+from ..star.lomo import LOMO_BLOCKS, lomo, n_strips, normalise
 from ..star.pooling import POOLINGS, pool
 from ..star.selection import FPS, SELECTORS, track
 from ..star.splomo import SPLOMO_BLOCKS, splomo
 from ..star.tracking import Tracks
 from ..vision.masks import prepare
 
-# %% ../../nbs/methods/04_star.ipynb #289ed6dd
+# %% ../../nbs/methods/04_star.ipynb #f4f71d07
 MATCHERS = ("xqda", "svm", "euclidean")
 
 
@@ -76,9 +76,7 @@ class AlignedPooling(Method):
     def new_matcher(self) -> Matcher:
         check_choice("matcher", self.matcher, MATCHERS)
         if self.matcher == "svm":
-            return StripSVM(
-                PairSVM(), sum(len(starts(working_size(self.size)[1] >> level)) for level in range(3))
-            )
+            return StripSVM(PairSVM(), n_strips(working_size(self.size)[1]))
         return XQDA(self.regulariser, self.n_components) if self.matcher == "xqda" else Matcher()
 
     def check(self) -> None:

@@ -15,10 +15,10 @@ from ..data.checks import check_number
 from ..data.pictures import montage, png, spotlight
 from .tracking import Tracks, draw_curves
 
-# %% ../../nbs/star/01_cycles.ipynb #004e1ed0
+# %% ../../nbs/star/01_cycles.ipynb #73cc92c0
 def smooth(curve: np.ndarray, window: float) -> np.ndarray:
-    "`curve` after local least-squares parabolas over about `window` frames."
-    odd = min(int(window) // 2 * 2 + 1, (len(curve) - 1) // 2 * 2 + 1)
+    "One `curve`, or a row of them each, after local least-squares parabolas over about `window` frames."
+    odd = min(int(window) // 2 * 2 + 1, (curve.shape[-1] - 1) // 2 * 2 + 1)
     return savgol_filter(curve, odd, 2) if odd > 3 else curve
 
 
@@ -44,7 +44,7 @@ def sinusoid(values: np.ndarray) -> np.ndarray:
     basis = np.column_stack([np.ones_like(angle), np.cos(angle), np.sin(angle)])
     return basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
 
-# %% ../../nbs/star/01_cycles.ipynb #f2b8156c
+# %% ../../nbs/star/01_cycles.ipynb #7b9118f0
 @dataclass(frozen=True)
 class Candidate:
     "Frames `start` to `end` of one `track`."
@@ -58,8 +58,8 @@ class Candidate:
 def candidates(tracks: Tracks, lam: float, window: float, fps: float) -> list[Candidate]:
     "Every candidate cycle of every track, best first."
     found, width = [], len(tracks.braid)
-    for j, curve in enumerate(tracks.curves):
-        for start, end in spans(smooth(curve, window), width / 2, lam):
+    for j, (curve, smoothed) in enumerate(zip(tracks.curves, smooth(tracks.curves, window))):
+        for start, end in spans(smoothed, width / 2, lam):
             values, doubt = curve[start : end + 1], tracks.doubt[start : end + 1].mean()
             if max(tracks.seconds[0] * fps, 4) <= end - start <= tracks.seconds[1] * fps and doubt < 0.7:
                 error = np.mean((values - sinusoid(values)) ** 2) + doubt * width**2 / 32
