@@ -80,7 +80,7 @@ def superpixel_explorer(tracklet: Tracklet | None = None) -> Explorer:
     )
     return Explorer(draw, controls, dict(picture=picture, caption=caption))
 
-# %% ../../nbs/explore/03_frame_widgets.ipynb #846abc46
+# %% ../../nbs/explore/03_frame_widgets.ipynb #9a96bbb6
 def _bin_colours() -> list[str]:
     levels = (np.indices((8, 8, 8)).reshape(3, -1).T + 0.5) / 8
     return ["#{:02x}{:02x}{:02x}".format(*(int(255 * c) for c in hsv_to_rgb(*hsv))) for hsv in levels]
@@ -108,13 +108,17 @@ def strip_explorer(tracklet: Tracklet | None = None, descriptor: str = "SPLOMO")
 
     def draw(descriptor: str, frame: int, strip: int, retinex: bool, mask: bool) -> None:
         image, keep, top = frames[frame], masks[frame] | (not mask), 5 * strip
+        strength = retinex * (0.5 if descriptor == "LOMO" else 0.75)
         if descriptor == "LOMO":
-            regions, counts = np.tile(np.arange(64) // 5, (128, 1)), lomo(image, keep, retinex=0.5 * retinex)
+            regions, counts = np.tile(np.arange(64) // 5, (128, 1)), lomo(image, keep, retinex=strength)
             inside = keep & (np.abs(np.arange(128) - top - 4.5) < 5)[:, None]
         else:
-            regions, counts = superpixels(image)[0], splomo(image, keep, retinex=0.5 * retinex)
+            regions, counts = superpixels(image)[0], splomo(image, keep, retinex=strength)
             inside = np.any([np.zeros_like(keep), *members(regions, keep, top)], axis=0)
-        seen, counts = codes.retinex(image) if retinex else image, counts.reshape(-1, codes.BINS)[strip]
+        seen, counts = (
+            codes.retinex(image, strength) if retinex else image,
+            counts.reshape(-1, codes.BINS)[strip],
+        )
         picture.show(montage([outline(spotlight(seen, inside), np.where(inside, regions, -1), 2)]))
         plot(colour, (np.arange(512), counts[codes.COLOUR]))
         plot(texture, (np.arange(81), counts[codes.FINE]), (np.arange(81), counts[codes.COARSE]))

@@ -136,20 +136,24 @@ def cycle_explorer(tracklet: Tracklet | None = None, selector: str = "gait") -> 
     )
     return Explorer(draw, controls, dict(curve=curve, scores=scores, caption=caption, picture=picture))
 
-# %% ../../nbs/explore/04_motion_widgets.ipynb #0b4138b2
+# %% ../../nbs/explore/04_motion_widgets.ipynb #4c1dbae0
 def pooling_explorer(first: Tracklet | None = None, second: Tracklet | None = None) -> Explorer:
     "M and the kind of pooling, with two cameras' cycles lined up phase by phase."
     model, cycles = STAR(), []
     for tracklet in (first or walker(3, 1), second or first or walker(3, 2)):
         frames, masks = model.prepare(tracklet)
-        chosen = model.choose(model.track(frames, masks, tracklet.fps), len(frames), tracklet.fps).frames
-        cycles.append((frames[chosen], model.count(frames[chosen], masks[chosen])))
+        cycle = model.choose(model.track(frames, masks, tracklet.fps), len(frames), tracklet.fps)
+        cycles.append(
+            (frames[cycle.frames], model.count(frames[cycle.frames], masks[cycle.frames]), cycle.found)
+        )
     picture, gaps = Picture(), chart("segment", "squared distance", go.Bar(), width=530, height=190)
 
     def draw(segments: int, pooling: str) -> None:
         model.set_params(n_segments=segments, pooling=pooling)
-        picture.show(montage(*(pool(frames, segments, pooling).astype(np.uint8) for frames, _ in cycles)))
-        a, b = (model.pool(counts).reshape(segments, -1) for _, counts in cycles)
+        picture.show(
+            montage(*(pool(frames, segments, pooling, found).astype(np.uint8) for frames, _, found in cycles))
+        )
+        a, b = (model.pool(counts, found).reshape(segments, -1) for _, counts, found in cycles)
         plot(gaps, (np.arange(1, segments + 1), ((a - b) ** 2).sum(1)))
 
     controls = dict(segments=slider("M", 8, 1, 16), pooling=choice("pooling", "avg", POOLINGS))

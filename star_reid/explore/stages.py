@@ -49,7 +49,7 @@ class Memory:
                 self.kept[stage, key] = value
         return value
 
-# %% ../../nbs/explore/07_stages.ipynb #37dd90cc
+# %% ../../nbs/explore/07_stages.ipynb #694343aa
 def _staged(model: AlignedPooling, tracklet: Tracklet, memory: Memory) -> Description:
     def key(*names: str) -> tuple:
         return tracklet, *(str(getattr(model, name, None)) for name in ("masks", "size", *names))
@@ -78,7 +78,7 @@ def _staged(model: AlignedPooling, tracklet: Tracklet, memory: Memory) -> Descri
         ]
         for first in range(cycle.start // 128 * 128, cycle.end + 1, 128)
     ]
-    return model.pool(np.concatenate(pieces)), cycle.found
+    return model.pool(np.concatenate(pieces), cycle.found), cycle.found
 
 
 def describe(

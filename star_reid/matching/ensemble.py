@@ -16,7 +16,7 @@ from ..data.pictures import spaced
 from .distances import Matcher, squared_distances
 from .xqda import XQDA
 
-# %% ../../nbs/matching/04_ensemble.ipynb #82dfffc3
+# %% ../../nbs/matching/04_ensemble.ipynb #00081307
 def _scaled(X: np.ndarray, power: float) -> np.ndarray:
     "`X` with the length of each vector along its last axis divided out to the given `power`."
     return X / (np.sqrt(np.einsum("...i,...i->...", X, X))[..., None] + 1e-12) ** power
@@ -25,17 +25,20 @@ def _scaled(X: np.ndarray, power: float) -> np.ndarray:
 class Part(Matcher):
     "XQDA on the `columns` of a descriptor, which are normalised in `blocks` equal pieces."
 
-    def __init__(self, columns: slice, blocks: int, xqda: XQDA) -> None:
-        self.columns, self.blocks, self.xqda = columns, blocks, xqda
+    def __init__(self, columns: slice | np.ndarray, blocks: int, xqda: XQDA, weight: float = 1) -> None:
+        self.columns, self.blocks, self.xqda, self.weight = columns, blocks, xqda, weight
+
+    def _own(self, X: np.ndarray) -> np.ndarray:
+        return X.take(np.arange(X.shape[1])[self.columns], axis=1)
 
     def _centred(self, X: np.ndarray) -> np.ndarray:
-        pieces = (X[:, self.columns] - self.mean_).reshape(len(X), self.blocks, -1)
+        pieces = (self._own(X) - self.mean_).reshape(len(X), self.blocks, -1)
         return _scaled(pieces, 1).reshape(len(X), -1) * self.blocks**-0.5
 
     def fit(self, X: np.ndarray, y: Any, cameras: Any = None) -> Self:
-        self.mean_ = X[:, self.columns].mean(0, dtype=float).astype(X.dtype)
+        self.mean_ = self._own(X).mean(0, dtype=float).astype(X.dtype)
         projected = self.xqda.fit_transform(self._centred(X), y, cameras=cameras)
-        self.spread_ = np.sqrt(2 * _scaled(projected, 0.5).var(0).sum()) or 1.0
+        self.spread_ = np.sqrt(2 * _scaled(projected, 0.5).var(0).sum() / self.weight) or 1.0
         return self
 
     def transform(self, X: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['good_frames', 'Fusion']
 
-# %% ../../nbs/methods/06_fusion.ipynb #6bd7c7c7
+# %% ../../nbs/methods/06_fusion.ipynb #20a0ebe1
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,9 +18,9 @@ from ..matching.ensemble import Ensemble, Part
 from ..matching.xqda import XQDA
 from .cache import Description
 from .estimators import Method, working_size
-from ..star.lomo import lomo, n_strips, normalise
+from ..star.lomo import lomo, normalise, starts
 from ..vision.codes import BINS
-from ..vision.gaussians import GOG_LENGTH, gog, mirrored_gog
+from ..vision.gaussians import GOG_SHAPE, gog, mirrored_gog
 from ..vision.masks import prepare
 
 # %% ../../nbs/methods/06_fusion.ipynb #5f9a83b2
@@ -29,11 +30,11 @@ def good_frames(masks: np.ndarray, most: int) -> np.ndarray:
     clear = np.flatnonzero(area >= 0.8 * np.median(area))
     return clear[spaced(len(clear), most)]
 
-# %% ../../nbs/methods/06_fusion.ipynb #54de33c1
+# %% ../../nbs/methods/06_fusion.ipynb #237b9cff
 def _lomo(frames: np.ndarray, masks: np.ndarray, mirror: bool) -> np.ndarray:
     if mirror:
         frames, masks = (np.concatenate([images, images[:, :, ::-1]]) for images in (frames, masks))
-    return normalise(lomo(frames, masks).mean(0))
+    return np.concatenate([normalise(lomo(frames, masks, retinex=strength).mean(0)) for strength in (0, 1)])
 
 
 def _gog(frames: np.ndarray, masks: np.ndarray, mirror: bool) -> np.ndarray:
@@ -43,11 +44,26 @@ def _gog(frames: np.ndarray, masks: np.ndarray, mirror: bool) -> np.ndarray:
 
 _DESCRIPTORS = {"lomo": _lomo, "gog": _gog}
 
-# %% ../../nbs/methods/06_fusion.ipynb #c6e5ac8e
+# %% ../../nbs/methods/06_fusion.ipynb #ff94d989
+def _bands(heights: np.ndarray, count: int) -> list[np.ndarray]:
+    "Which strips belong to each of `count` bands, given their `heights` from 0 to 1. A border belongs to both."
+    return [(band <= count * heights) & (count * heights <= band + 1) for band in range(count)]
+
+
+def _layouts(name: str, height: int) -> list[tuple[np.ndarray, tuple[int, int, int], float]]:
+    "For each piece of a descriptor: its strips' heights, its shape as (blocks, strips, values), and its vote."
+    if name == "gog":
+        return [(np.arange(1, 8) / 8, GOG_SHAPE, 1)]
+    heights = np.array(
+        [(top + 5) / (height >> level) for level in range(3) for top in starts(height >> level)]
+    )
+    return [(heights, (1, len(heights), BINS), 0.5)] * 2
+
+# %% ../../nbs/methods/06_fusion.ipynb #40b647a5
 class Fusion(Method):
     "LOMO and GOG of up to `max_frames` good frames, with a `custom` descriptor if given, matched by an ensemble."
 
-    matcher_params = ("hubs", "regulariser", "n_components")
+    matcher_params = ("bands", "hubs", "regulariser", "n_components")
 
     def __init__(
         self,
@@ -57,15 +73,16 @@ class Fusion(Method):
         *,
         masks: str = "auto",
         size: Size | None = None,
-        max_frames: int = 16,
+        max_frames: int = 32,
         mirror: bool = True,
+        bands: int = 4,
         hubs: float = 0.25,
         regulariser: float = 0.0005,
         n_components: int | None = None,
         cache: bool = True,
     ) -> None:
         self.descriptors, self.custom, self.max_frames, self.mirror = descriptors, custom, max_frames, mirror
-        self.hubs, self.regulariser, self.n_components = hubs, regulariser, n_components
+        self.bands, self.hubs, self.regulariser, self.n_components = bands, hubs, regulariser, n_components
         self.masks, self.size, self.n_jobs, self.cache = masks, size, n_jobs, cache
 
     def describe_one(self, tracklet: Tracklet) -> Description:
@@ -87,17 +104,19 @@ class Fusion(Method):
             raise ValueError(
                 f"descriptors must list 'lomo', 'gog' or both, or be empty beside custom, not {names!r}"
             )
-        shapes = {"lomo": (n_strips(working_size(self.size)[1]) * BINS, 1), "gog": (GOG_LENGTH, 4)}
-        parts, start = {}, 0
+        check_number("bands", self.bands, 1, 7, whole=True)
+        xqda, parts, start = partial(XQDA, self.regulariser, self.n_components), {}, 0
         for name in names:
-            check_choice("each descriptor", name, shapes)
-            length, blocks = shapes[name]
-            parts[name], start = (
-                Part(slice(start, start + length), blocks, XQDA(self.regulariser, self.n_components)),
-                start + length,
-            )
+            check_choice("each descriptor", name, _DESCRIPTORS)
+            for heights, shape, weight in _layouts(name, working_size(self.size)[1]):
+                columns = start + np.arange(np.prod(shape)).reshape(shape)
+                for band in _bands(heights, self.bands):
+                    parts[str(len(parts))] = Part(
+                        columns[:, band].ravel(), len(columns), xqda(), weight / self.bands
+                    )
+                start += columns.size
         if self.custom is not None:
-            parts["custom"] = Part(slice(start, None), 1, XQDA(self.regulariser, self.n_components))
+            parts["custom"] = Part(slice(start, None), 1, xqda())
         return Ensemble(parts, self.hubs)
 
     def check(self) -> None:

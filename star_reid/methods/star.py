@@ -25,7 +25,7 @@ from ..star.splomo import SPLOMO_BLOCKS, splomo
 from ..star.tracking import Tracks
 from ..vision.masks import prepare
 
-# %% ../../nbs/methods/04_star.ipynb #f4f71d07
+# %% ../../nbs/methods/04_star.ipynb #1e8dae7f
 MATCHERS = ("xqda", "svm", "euclidean")
 
 
@@ -65,13 +65,13 @@ class AlignedPooling(Method):
     def count(self, frames: np.ndarray, masks: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def pool(self, counts: np.ndarray) -> np.ndarray:
-        return normalise(pool(counts, self.n_segments, self.pooling), self.blocks)
+    def pool(self, counts: np.ndarray, aligned: bool) -> np.ndarray:
+        return normalise(pool(counts, self.n_segments, self.pooling, aligned), self.blocks)
 
     def describe_one(self, tracklet: Tracklet) -> Description:
         frames, masks = self.prepare(tracklet)
         cycle = self.choose(self.track(frames, masks, tracklet.fps), len(frames), tracklet.fps)
-        return self.pool(self.count(frames[cycle.frames], masks[cycle.frames])), cycle.found
+        return self.pool(self.count(frames[cycle.frames], masks[cycle.frames]), cycle.found), cycle.found
 
     def new_matcher(self) -> Matcher:
         check_choice("matcher", self.matcher, MATCHERS)
@@ -90,7 +90,7 @@ class AlignedPooling(Method):
         check_number("smoothing", self.smoothing, 0, 2)
         check_number("compactness", self.compactness, 0.1, 1000)
 
-# %% ../../nbs/methods/04_star.ipynb #a439e690
+# %% ../../nbs/methods/04_star.ipynb #35aa235f
 class STAR(AlignedPooling):
     "Superpixel-based temporally aligned representation. `size` is the working (width, height)."
 
@@ -111,7 +111,7 @@ class STAR(AlignedPooling):
         smoothing: float = 0.36,
         compactness: float = 20,
         overlap: float = 0.8,
-        retinex: float = 0.5,
+        retinex: float = 0.75,
         regulariser: float = 0.001,
         n_components: int | None = None,
         cache: bool = True,

@@ -19,7 +19,7 @@ def segments(length: int, n_segments: int) -> list[slice]:
     edges = np.arange(n_segments + 1) * length // n_segments
     return [slice(int(a), int(max(b, a + 1))) for a, b in pairwise(edges)]
 
-# %% ../../nbs/star/06_pooling.ipynb #fca4ba67
+# %% ../../nbs/star/06_pooling.ipynb #eb3108b2
 POOLINGS = {
     "avg": lambda counts: counts.mean(0, dtype=np.float32),
     "max": lambda counts: counts.max(0),
@@ -27,7 +27,9 @@ POOLINGS = {
 }
 
 
-def pool(counts: np.ndarray, n_segments: int = 8, pooling: str = "avg") -> np.ndarray:
-    "The `counts` (T, D) of one cycle's frames as (M, D)."
+def pool(counts: np.ndarray, n_segments: int = 8, pooling: str = "avg", aligned: bool = True) -> np.ndarray:
+    "The `counts` (T, D) of one cycle's frames as (M, D). If not `aligned`, every segment pools every frame."
     check_choice("pooling", pooling, POOLINGS)
+    if not aligned:
+        return pool(pool(counts, 1, pooling), n_segments)
     return np.array([POOLINGS[pooling](counts[s]) for s in segments(len(counts), n_segments)], np.float32)

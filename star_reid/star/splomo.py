@@ -24,11 +24,11 @@ def members(labels: np.ndarray, mask: np.ndarray, top: int, overlap: float = 0.8
         r for r in regions if mask[r].sum() > overlap * r.sum() and top <= np.nonzero(r)[0].mean() < top + 10
     ]
 
-# %% ../../nbs/star/05_splomo.ipynb #3cde809c
+# %% ../../nbs/star/05_splomo.ipynb #02903cf3
 def splomo_plain(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
     "One frame's counts, (strips, 674)."
     strips = []
-    for image, codes, keep in zip(pyramid(frame), code_pyramid(frame), mask_pyramid(mask)):
+    for image, codes, keep in zip(pyramid(frame), code_pyramid(frame, 0.75), mask_pyramid(mask)):
         labels = superpixels(image)[0]
         for top in starts(len(keep)):
             strips.append(
@@ -36,7 +36,7 @@ def splomo_plain(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
             )
     return np.array(strips)
 
-# %% ../../nbs/star/05_splomo.ipynb #ab816884
+# %% ../../nbs/star/05_splomo.ipynb #8cad3819
 @kernel
 def _superpixel_maxima(
     colour: np.ndarray,
@@ -77,7 +77,7 @@ def splomo(
     n_superpixels: int = 100,
     compactness: float = 20,
     overlap: float = 0.8,
-    retinex: float = 0.5,
+    retinex: float = 0.75,
 ) -> np.ndarray:
     "Raw counts (T, strips × 674); 26,960 a frame at 64×128. `overlap` is the paper's T_O."
     check_number("overlap", overlap, 0, 0.99)
