@@ -106,6 +106,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'star_reid/data/files.py'),
                                       'star_reid.data.files._check_clip': ('data/files.html#_check_clip', 'star_reid/data/files.py'),
                                       'star_reid.data.files._decode': ('data/files.html#_decode', 'star_reid/data/files.py'),
+                                      'star_reid.data.files._promised_bytes': ( 'data/files.html#_promised_bytes',
+                                                                                'star_reid/data/files.py'),
                                       'star_reid.data.files._video': ('data/files.html#_video', 'star_reid/data/files.py'),
                                       'star_reid.data.files.existing': ('data/files.html#existing', 'star_reid/data/files.py'),
                                       'star_reid.data.files.frame_files': ('data/files.html#frame_files', 'star_reid/data/files.py'),

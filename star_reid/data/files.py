@@ -79,7 +79,17 @@ def read_mask(path: str | Path) -> np.ndarray:
     "A mask file as booleans."
     return binary(_decode(path, cv2.IMREAD_ANYDEPTH))
 
-# %% ../../nbs/data/06_files.ipynb #326d1a5f
+# %% ../../nbs/data/06_files.ipynb #1540bed2
+def _promised_bytes(path: Path, stream: Any) -> int:
+    "How long the file must be, by its index or by an AVI's first header."
+    with path.open("rb") as file:
+        head = file.read(8)
+    is_avi = head[:4] == b"RIFF" and head[4:] != b"\xff" * 4  # all ones means unknown
+    return max(
+        [is_avi * int.from_bytes(head[4:], "little"), *(e.pos + e.size for e in stream.index_entries[-1:])]
+    )
+
+
 @contextmanager
 def _video(path: Path) -> Iterator[Any]:
     "The video stream of `path`. Any error that FFmpeg meets while it is open is raised with the file's name."
@@ -98,6 +108,8 @@ def _video(path: Path) -> Iterator[Any]:
             stream = container.streams.video[0]
             stream.codec_context.thread_count = 1  # the log is kept per thread
             check_extent(str(path), pixels=stream.width * stream.height)
+            if _promised_bytes(path, stream) > path.stat().st_size:
+                raise ValueError(f"{path} is damaged or truncated: its end is missing")
             yield stream
     except av.FFmpegError as error:
         raise ValueError(f"{path} is damaged or truncated: {error.strerror}") from None

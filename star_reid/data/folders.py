@@ -107,7 +107,7 @@ def _sources(files: list[Path], stills: set[Path]) -> list[Source]:
             sources[file.parent] = frame_files(file.parent)
     return list(sources.values())
 
-# %% ../../nbs/data/08_folders.ipynb #ac48b542
+# %% ../../nbs/data/08_folders.ipynb #3373c02e
 def read_folder(root: Path, masks: Path | None = None) -> list[Tracklet]:
     "The labelled tracklets under `root`."
     root, masks, files = _trees(root.resolve(), masks and masks.resolve())
@@ -117,6 +117,9 @@ def read_folder(root: Path, masks: Path | None = None) -> list[Tracklet]:
         raise ValueError(
             f"cannot tell the person and camera of {odd}: arrange all of {root} as person/camera/frames, person/camera/clip or person/images, or list it in a CSV manifest"
         )
+    for person in {root / file.relative_to(root).parts[0] for file in files}:
+        if empty := [p for p in listing(person) if p.is_dir() and not any(_media(p))]:
+            raise ValueError(f"{empty[0]} holds no images or clips, so the tracklet is empty")
     return _tracklets(root, masks, _sources(files, {f.parent for f in files} if 2 in depths else set()))
 
 # %% ../../nbs/data/08_folders.ipynb #9871d3ea

@@ -171,7 +171,7 @@ def _paint_arm(brush: Brush, who: Figure, phase: float, side: int, shade: float)
     )
     brush.stroke(shoulder, elbow, 7 * who.build, who.top, right, shade)
 
-# %% ../../nbs/data/04_puppet.ipynb #76fc3e3a
+# %% ../../nbs/data/04_puppet.ipynb #8fbdc34f
 def _paint_trunk(brush: Brush, who: Figure) -> None:
     r = 8.5 * who.build
     if who.bag == "back":
@@ -184,7 +184,10 @@ def _paint_trunk(brush: Brush, who: Figure) -> None:
     brush.stroke((0, 16), (0, 24), 6, who.skin, shade=0.85)
     brush.block((22, 28), (r - 4, r), who.top)
     brush.block((28, who.hem), (r, r), who.top)
-    bands = {"stripes": [(y, y + 2.0) for y in range(30, int(who.hem) - 2, 6)], "band": [(36, 45)]}
+    bands: dict[str, list] = {
+        "stripes": [(y, y + 2.0) for y in range(30, int(who.hem) - 2, 6)],
+        "band": [(36, 45)],
+    }
     for rows in bands.get(who.pattern, []):
         brush.block(rows, (r, r), who.trim)
     if who.pattern == "open" and brush.sin > -0.2:  # an open jacket shows from the front only

@@ -19,7 +19,7 @@ from .datasets import Dataset, across
 from .puppet import BOTTOMS, TOPS, Figure, draw_figure, paste, random_figure
 from .tracklets import Tracklet
 
-# %% ../../nbs/data/05_walkers.ipynb #26cfcd0a
+# %% ../../nbs/data/05_walkers.ipynb #2622a3df
 @dataclass(frozen=True)
 class Shot:
     "One pass of one person before one camera. Nuisances run from 0 (none) to 1 (severe)."
@@ -46,7 +46,7 @@ class Shot:
         rng = np.random.default_rng([self.seed, self.person])
         own, outfit = (
             random_figure(rng),
-            random_figure(np.random.default_rng([self.seed, rng.integers(12), 0, 0, 2])),
+            random_figure(np.random.default_rng([self.seed, int(rng.integers(12)), 0, 0, 2])),
         )
         return replace(
             outfit,

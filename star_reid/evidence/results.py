@@ -44,7 +44,7 @@ def published(run: Runner) -> str:
         rows.append([source, name, " / ".join(theirs), " / ".join(map(str, theirs.values())), ours, verdict])
     return table(["Method", "Data", "Measures", "The paper's", "Ours", "Verdict"], rows)
 
-# %% ../../nbs/evidence/02_results.ipynb #ddeb3943
+# %% ../../nbs/evidence/02_results.ipynb #53918f94
 def methods(run: Runner) -> str:
     models = dict(STAR=STAR(), TAPR=TAPR(), CDPM=CDPM(), Fusion=Fusion())
     rows = (
@@ -69,10 +69,9 @@ def star_ablations() -> dict[str, Method]:
 
 
 def selectors(run: Runner, names: list[str]) -> str:
+    lams: dict[str, list] = dict(gait=[None, 5, 11, 17], paper=[5, 11, 17, 23])
     models = {
-        f"{s} selector, λ = {lam or 'adaptive'}": STAR(lam, selector=s)
-        for s, lams in dict(gait=[None, 5, 11, 17], paper=[5, 11, 17, 23]).items()
-        for lam in lams
+        f"{s} selector, λ = {lam or 'adaptive'}": STAR(lam, selector=s) for s in lams for lam in lams[s]
     }
     models["all frames, unaligned"] = STAR(selector="all")
 

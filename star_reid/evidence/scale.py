@@ -24,10 +24,10 @@ from ..matching.xqda import XQDA
 from ..methods.describing import stack
 from ..methods.star import STAR
 
-# %% ../../nbs/evidence/05_scale.ipynb #062abcf1
+# %% ../../nbs/evidence/05_scale.ipynb #761ce020
 def measured(job: Callable[[], Any]) -> tuple[Any, float, float]:
     "What `job` returns, its seconds, and the process's peak memory in GB."
-    process, done, peaks = psutil.Process(), threading.Event(), []
+    process, done, peaks = psutil.Process(), threading.Event(), list[int]()
 
     def watch() -> None:
         while not peaks or not done.wait(0.02):

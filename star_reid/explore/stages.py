@@ -49,7 +49,7 @@ class Memory:
                 self.kept[stage, key] = value
         return value
 
-# %% ../../nbs/explore/07_stages.ipynb #694343aa
+# %% ../../nbs/explore/07_stages.ipynb #79293a81
 def _staged(model: AlignedPooling, tracklet: Tracklet, memory: Memory) -> Description:
     def key(*names: str) -> tuple:
         return tracklet, *(str(getattr(model, name, None)) for name in ("masks", "size", *names))
@@ -63,7 +63,7 @@ def _staged(model: AlignedPooling, tracklet: Tracklet, memory: Memory) -> Descri
 
     tracking = "selector", "n_superpixels", "compactness"
     counting = (
-        type(model),
+        type(model).__name__,
         key("retinex", *(("n_superpixels", "compactness", "overlap") if hasattr(model, "overlap") else ())),
     )
     tracks = memory("tracks", key(*tracking), lambda: model.track(*prepared(), tracklet.fps))

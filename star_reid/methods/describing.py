@@ -40,7 +40,7 @@ def stack(
         file.flush()
         return np.memmap(file, np.float32, "r+", shape=(count, len(first)))
 
-# %% ../../nbs/methods/02_describing.ipynb #5c02608b
+# %% ../../nbs/methods/02_describing.ipynb #9a3afaaf
 Describe = Callable[[Tracklet], Description]
 
 
@@ -53,7 +53,7 @@ def _stream(
     n_jobs: int | None,
 ) -> Iterator[Description]:
     for batch in gen_batches(len(tracklets), 128):
-        known = {i: store and store.get(keys[i]) for i in range(batch.start, batch.stop)}
+        known = {i: store.get(keys[i]) if store else None for i in range(batch.start, batch.stop)}
         missing = [delayed(describe)(tracklets[i]) for i in known if known[i] is None]
         fresh = Parallel(
             n_jobs if len(missing) > 1 else 1, prefer="threads", return_as="generator", batch_size=1

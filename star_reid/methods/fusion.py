@@ -59,7 +59,7 @@ def _layouts(name: str, height: int) -> list[tuple[np.ndarray, tuple[int, int, i
     )
     return [(heights, (1, len(heights), BINS), 0.5)] * 2
 
-# %% ../../nbs/methods/06_fusion.ipynb #40b647a5
+# %% ../../nbs/methods/06_fusion.ipynb #d7cc1a19
 class Fusion(Method):
     "LOMO and GOG of up to `max_frames` good frames, with a `custom` descriptor if given, matched by an ensemble."
 
@@ -105,7 +105,7 @@ class Fusion(Method):
                 f"descriptors must list 'lomo', 'gog' or both, or be empty beside custom, not {names!r}"
             )
         check_number("bands", self.bands, 1, 7, whole=True)
-        xqda, parts, start = partial(XQDA, self.regulariser, self.n_components), {}, 0
+        xqda, parts, start = partial(XQDA, self.regulariser, self.n_components), dict[str, Part](), 0
         for name in names:
             check_choice("each descriptor", name, _DESCRIPTORS)
             for heights, shape, weight in _layouts(name, working_size(self.size)[1]):

@@ -47,17 +47,17 @@ def lomo_plain(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
         ]
     )
 
-# %% ../../nbs/star/04_lomo.ipynb #0fe8d2cd
+# %% ../../nbs/star/04_lomo.ipynb #2a457f43
 @kernel
 def _window_maxima(colour: np.ndarray, fine: np.ndarray, coarse: np.ndarray, keep: np.ndarray) -> np.ndarray:
     rows, columns = keep.shape[0] // 5, keep.shape[1] // 5
     cells, best = np.zeros((rows, columns, BINS), np.uint8), np.zeros((rows - 1, BINS), np.uint8)
     for y in range(5 * rows):
         for x in range(5 * columns):
-            r, c, one = np.uint32(y) // 5, np.uint32(x) // 5, np.uint8(keep[y, x])
-            cells[r, c, colour[y, x]] += one
-            cells[r, c, 512 + fine[y, x]] += one
-            cells[r, c, 593 + coarse[y, x]] += one
+            i, j, one = np.uint32(y) // 5, np.uint32(x) // 5, np.uint8(keep[y, x])
+            cells[i, j, colour[y, x]] += one
+            cells[i, j, 512 + fine[y, x]] += one
+            cells[i, j, 593 + coarse[y, x]] += one
     for r in range(rows - 1):
         for c in range(columns - 1):
             for b in range(BINS):

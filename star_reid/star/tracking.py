@@ -50,7 +50,7 @@ def colour_histograms(frame: np.ndarray, labels: np.ndarray, count: int) -> np.n
     )
     return counts / np.maximum(counts.sum(1, keepdims=True), 1)
 
-# %% ../../nbs/star/00_tracking.ipynb #f532d42f
+# %% ../../nbs/star/00_tracking.ipynb #615faf60
 def track_seeds(
     frames: np.ndarray, masks: np.ndarray, n_superpixels: int = 100, compactness: float = 20
 ) -> Tracks:
@@ -58,7 +58,7 @@ def track_seeds(
     labels, (height, width) = superpixels(frames, n_superpixels, compactness=compactness), frames.shape[1:3]
     regions = measure(frames, labels, masks)
     count, x, y = regions.area.shape[1], regions.x, regions.y
-    seeds = np.flatnonzero(y[0] >= 100 * height / 128)
+    seeds = np.flatnonzero(y[0] >= min(100 * height / 128, y[0].max()))
     looks, chosen = colour_histograms(frames[0], labels[0], count)[seeds], [seeds]
     for t in range(1, len(frames)):
         here, last = colour_histograms(frames[t], labels[t], count), chosen[-1][:, None]

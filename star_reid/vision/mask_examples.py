@@ -78,7 +78,7 @@ def somebody(photos: list[np.ndarray], rng: np.random.Generator, drawn: bool) ->
     blend = rng.uniform(0, 0.6)
     return cv2.addWeighted(layer, 1 - blend, cut_out(texture), blend, 0)
 
-# %% ../../nbs/vision/03_mask_examples.ipynb #608ef8dc
+# %% ../../nbs/vision/03_mask_examples.ipynb #d9a881ea
 def distraction(photos: list[np.ndarray], rng: np.random.Generator, in_front: bool) -> np.ndarray:
     "A layer with a bystander, a post or a low obstacle."
     if in_front and rng.random() < 0.4:
@@ -93,12 +93,12 @@ def distraction(photos: list[np.ndarray], rng: np.random.Generator, in_front: bo
             np.zeros((128, 64, 4), np.uint8), (x - half, top), (x + half, 128), [*colour, 255], -1
         )
     scale = rng.uniform(1.1, 1.6) if in_front else rng.uniform(0.7, 1)
-    x, y = (
+    dx, dy = (
         (rng.uniform(-35, 35), rng.uniform(45, 100))
         if in_front
         else (rng.choice([-1, 1]) * rng.uniform(20, 40), rng.uniform(-50, 0))
     )
-    move = np.array([[scale, 0, 32 - 32 * scale + x], [0, scale, y]])
+    move = np.array([[scale, 0, 32 - 32 * scale + dx], [0, scale, dy]])
     return cv2.warpAffine(somebody(photos, rng, rng.random() < 0.25), move, (64, 128))
 
 # %% ../../nbs/vision/03_mask_examples.ipynb #0ad3cef8

@@ -16,7 +16,7 @@ from tqdm.auto import trange
 
 from .mask_examples import example
 
-# %% ../../nbs/vision/04_mask_training.ipynb #3ebfe63b
+# %% ../../nbs/vision/04_mask_training.ipynb #4eb5aef9
 def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     "Convolution, batch normalisation and ReLU."
     layer = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
@@ -32,20 +32,21 @@ class MaskNet(nn.Module):
             [
                 conv(3, 16, 2),
                 conv(16, 32, 2),
-                nn.Sequential(conv(32, 48, 2), conv(48, 48)),
-                nn.Sequential(conv(48, 64, 2), conv(64, 64), conv(64, 48)),
+                nn.Sequential(conv(32, 32, 2), conv(32, 32)),
+                nn.Sequential(conv(32, 64, 2), conv(64, 64), conv(64, 32)),
             ]
         )
-        self.up = nn.ModuleList([conv(48, 32), conv(32, 16), nn.Conv2d(16, 1, 3, padding=1)])
+        self.up = nn.ModuleList([conv(32, 32), conv(32, 16)])
+        self.shape, self.edge = nn.Conv2d(16, 4, 3, padding=1), nn.Conv2d(16, 4, 2, stride=2)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         kept = []
         for down in self.down:
             x = down(x)
             kept.append(x)
-        for up, detail in zip(self.up, kept[-2::-1]):
+        for up, detail in zip(self.up, (kept[2], kept[1])):
             x = up(nn.functional.interpolate(x, scale_factor=2.0) + detail)
-        return x
+        return nn.functional.pixel_shuffle(self.shape(x) + self.edge(kept[0]), 2)
 
 # %% ../../nbs/vision/04_mask_training.ipynb #ae2ff3ba
 def batch(

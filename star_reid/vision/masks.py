@@ -18,7 +18,7 @@ import numpy as np
 from ..data.checks import check_choice, check_number
 from ..data.tracklets import SIZE, Size, Tracklet, check_frames, gather, resized
 
-# %% ../../nbs/vision/02_masks.ipynb #0524bde7
+# %% ../../nbs/vision/02_masks.ipynb #bdc575be
 WEIGHTS = Path(str(files("star_reid") / "weights" / "person_masks.onnx"))
 _thread = threading.local()
 
@@ -27,7 +27,7 @@ def log_odds(frame: np.ndarray) -> np.ndarray:
     "For each pixel of `frame`, the log-odds that it belongs to the person."
     if not hasattr(_thread, "net"):
         _thread.net = cv2.dnn.readNetFromONNX(np.fromfile(WEIGHTS, np.uint8))
-    _thread.net.setInput(resized(frame)[None].transpose(0, 3, 1, 2).astype(np.float32, order="C") / 127.5 - 1)
+    _thread.net.setInput(cv2.dnn.blobFromImage(resized(frame), 1 / 127.5, mean=(127.5,) * 3))
     return cv2.resize(_thread.net.forward()[0, 0], frame.shape[1::-1])
 
 # %% ../../nbs/vision/02_masks.ipynb #523ec1f7

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['superpixels', 'Regions', 'measure']
 
-# %% ../../nbs/vision/01_superpixels.ipynb #88a54d88
+# %% ../../nbs/vision/01_superpixels.ipynb #1ebae05c
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from ..data.checks import check_number
-from ..data.tracklets import Images, check_frames, gather
+from ..data.tracklets import check_frames, gather
 from .kernels import kernel
 
 # %% ../../nbs/vision/01_superpixels.ipynb #8d49e76c

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo lab test check export docs bench results
+
+demo: $(READY)
+	$(BIN)/star-reid demo
+
+lab: $(READY)
+	$(BIN)/jupyter lab --config=jupyter_lab_config.json nbs/index.ipynb
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal
+
+# Style, types, and that star_reid/ is the export of nbs/. The export is made afresh in a copy,
+# because a deleted notebook leaves its module behind.
+check: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml "$$copy" && \
+	  (cd "$$copy" && "$(CURDIR)/$(BIN)/nbdev-export") && \
+	  diff -r -x __pycache__ -x weights -x py.typed "$$copy/star_reid" star_reid
+
+export: $(READY)
+	$(BIN)/ruff format -q nbs
+	$(BIN)/nbdev-export
+
+# The site holds the notebooks and the manual, so links between them lose one "../".
+docs: $(READY)
+	@command -v quarto >/dev/null || { echo "make docs needs Quarto on PATH: see quarto.org"; exit 1; }
+	rm -rf _proc _docs
+	$(BIN)/nbdev-proc-nbs
+	cp -R docs _proc/docs
+	perl -pi -e 's{\]\(\.\./\.\./docs/}{](../docs/}g; s{\]\(\.\./nbs/}{](../}g' _proc/*/*.ipynb _proc/docs/*.md
+	PATH="$(CURDIR)/$(BIN):$$PATH" quarto render _proc --no-execute
+	mv _proc/_docs _docs
+
+bench: $(READY)
+	$(BIN)/star-reid bench
+
+results: $(READY)
+	$(BIN)/star-reid results --out docs/results.md
+	$(BIN)/star-reid results --defaults --out docs/defaults.md
+
+$(READY): settings.ini constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,dask]"
+	touch $@

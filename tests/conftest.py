@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import star_reid as sr
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Every test gets an empty cache, and never the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("STAR_REID_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def repo():
+    return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def research():
+    if not os.environ.get("STAR_REID_DATA"):
+        pytest.skip("STAR_REID_DATA does not name a folder of research data")
+    return Path(os.environ["STAR_REID_DATA"])
+
+
+@pytest.fixture(scope="session")
+def program():
+    return str(Path(sys.executable).with_name("star-reid"))
+
+
+@pytest.fixture
+def command(program):
+    """Run the installed command, which must succeed or fail as expected and never show a traceback."""
+
+    def run(*arguments, fails=False):
+        done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+        assert "Traceback" not in done.stderr and (done.returncode != 0) == fails, done.stderr
+        return done.stderr if fails else done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def write_frames():
+    def write(folder, images, suffix=".png"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for n, image in enumerate(images, 1):
+            Image.fromarray(image).save(folder / f"{n}{suffix}")
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def footage(tmp_path, write_frames):
+    """Six walkers as person/camera/frames."""
+    for t in sr.load_dataset("walkers", n_people=6, n_frames=2):
+        write_frames(tmp_path / "my footage" / f"p{t.person}" / f"cam {t.camera}", t.frames)
+    return tmp_path / "my footage"

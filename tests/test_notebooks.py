@@ -1,0 +1,54 @@
+"""Every notebook runs, in a process of its own, and is fit to be stored."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted(p for p in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+LAYERS = ["data", "vision", "star", "cdpm", "matching", "methods", "evaluation", "explore", "evidence"]
+
+
+def cells(path):
+    return json.loads(path.read_text("utf-8"))["cells"]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: str(p.relative_to(ROOT / "nbs")))
+def test_notebook_runs(path, request, monkeypatch):
+    if "on_ward" in path.name:
+        request.getfixturevalue("research")
+    if "mask_training" in path.name:
+        pytest.importorskip("torch", reason="retraining needs the train extra")
+    monkeypatch.setenv("PLOTLY_RENDERER", "plotly_mimetype")
+    weights = (ROOT / "star_reid/weights/person_masks.onnx").read_bytes()
+    runner = Path(sys.executable).with_name("nbdev-test")
+    done = subprocess.run([runner, "--path", path, "--n-workers", "0"], cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and "Success." in done.stdout, done.stdout + done.stderr
+    assert (ROOT / "star_reid/weights/person_masks.onnx").read_bytes() == weights
+
+
+def test_real_people_are_not_stored():
+    assert not any(cell.get("outputs") for cell in cells(ROOT / "nbs/lessons/04_on_ward.ipynb"))
+
+
+def test_notebooks_stay_small():
+    assert [path.name for path in NOTEBOOKS if path.stat().st_size > 400_000] == []
+
+
+def test_links_lead_somewhere():
+    pages = {p: "".join("".join(c["source"]) for c in cells(p) if c["cell_type"] == "markdown") for p in NOTEBOOKS}
+    pages |= {p: p.read_text("utf-8") for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+    links = [page.parent / link for page, text in pages.items() for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", text)]
+    assert len(links) > 100 and [link for link in links if not link.exists()] == []
+
+
+def test_imports_point_only_up_the_list():
+    for i, layer in enumerate(LAYERS):
+        for module in (ROOT / "star_reid" / layer).glob("*.py"):
+            source = module.read_text("utf-8")
+            assert set(re.findall(r"from (?:\.\.|star_reid\.)(\w+)", source)) <= set(LAYERS[: i + 1]), module
+            assert layer == "explore" or not re.search(r"(import|from) (plotly|ipywidgets)", source), module

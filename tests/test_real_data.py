@@ -1,0 +1,122 @@
+"""Loaders, protocols and headline figures on the research data. Skipped without STAR_REID_DATA."""
+
+import functools
+import http.server
+import json
+import os
+import shutil
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import loadmat
+
+import star_reid as sr
+from star_reid.evidence.stage_checks import mask_iou, real_cycles
+
+
+@pytest.mark.parametrize(("name", "model", "least"), [
+    ("ward", sr.STAR(masks="given"), 0.88),
+    ("ward", sr.STAR(masks="predicted"), 0.88),
+    ("viper", sr.TAPR(n_segments=1), 0.385),
+    ("3dpes", sr.CDPM(), 0.43),
+    ("3dpes", sr.Fusion(), 0.689),
+    ("viper", sr.Fusion(), 0.50),
+    ("ilids-vid-stills", sr.Fusion(), 0.31),
+    ("ward", sr.Fusion(masks="predicted"), 0.97),
+], ids=str)
+def test_rank_1(research, name, model, least):
+    assert sr.benchmark(model, sr.load_dataset(name, research)).rank(1) >= least
+
+
+@pytest.mark.parametrize(("name", "least"), [("ward", 0.80), ("3dpes", 0.70)])
+def test_masks(research, name, least):
+    assert mask_iou(sr.load_dataset(name, research)) >= least
+
+
+def test_cycles(research):
+    right = real_cycles(sr.load_dataset("ilids-vid", research), research / "ilids_leg_crossings.json")
+    gait, _, blind = right.sum(0)
+    assert len(right) == 10 and gait >= 9 and blind == 5
+
+
+def test_ward_from_any_height(research):
+    for root in (research, research / "ward", research / "ward" / "WARD"):
+        data = sr.load_dataset("ward", root)
+        assert (len(data), sum(map(len, data)), len(data[5].masks)) == (210, 4786, len(data[5]))
+
+
+def test_partial_ilids_loads_but_has_no_protocol(research):
+    data = sr.load_dataset("ilids-vid", research)
+    if len(data) == 600:
+        pytest.skip("this copy of iLIDS-VID is complete")
+    with pytest.raises(ValueError, match=r"needs all 300 people.*missing"):
+        sr.benchmark(sr.STAR(), data)
+
+
+def test_3dpes(research):
+    data = sr.load_dataset("3dpes", research)
+    assert (len(data), len({t.person for t in data})) == (1011, 192)
+    assert [t.masks.sum() for t in data if "118_348_FRAME_150" in t.name or "118_344_FRAME_33_" in t.name] == [3735, 5581]
+
+
+def test_tud_campus(research):
+    folder = research / "mot" / "TUD-Campus"
+    tracks = sr.read_tracks(folder / "img1", folder / "gt" / "gt.txt")
+    assert sum(map(len, tracks)) == len((folder / "gt" / "gt.txt").read_text().split())
+    assert len({t.person for t in tracks}) == 8 and {t.fps for t in tracks} == {25}
+    assert tracks[0].frames[0].shape == (229, 121, 3)
+
+
+def test_mars_index(research, tmp_path):
+    info = shutil.copytree(research / "mars" / "info", tmp_path / "mars" / "info", copy_function=shutil.copyfile)
+    for half in ("train", "test"):
+        rows = loadmat(info / f"tracks_{half}_info.mat")[f"track_{half}_info"].tolist()
+        names = [f"{f'{p:04}' if p >= 0 else '00-1'}C{c}T{t % 10000:04}F{f + 1:03}.jpg" for t, (a, b, p, c) in enumerate(rows) for f in range(b - a + 1)]
+        (info / f"{half}_name.txt").write_text("\r\n".join(names))
+    data = sr.load_dataset("mars", tmp_path)
+    [split] = data.splits(0)
+    queries, gallery = data.pick(split.queries), data.pick(split.gallery)
+    assert (len(data), len(split.train), len(queries), len(gallery)) == (20478, 8298, 1980, 12180 - 870)
+    assert sum(t.person == 0 for t in gallery) == 3248 and set(split.queries) <= set(split.gallery)
+    labels = [[getattr(t, label) for t in side] for label in ("person", "camera") for side in (queries, gallery)]
+    perfect = sr.evaluate(np.not_equal.outer(*labels[:2]), *labels, ap=data.ap)
+    assert (perfect.map, perfect.unmatched) == (1, 0)
+    (tmp_path / "mars" / "bbox_test" / f"{queries[0].person:04}").mkdir(parents=True)
+    for path in queries[0].source:
+        Image.new("RGB", (128, 256)).save(path)
+    assert queries[0].frames.shape == (len(queries[0]), 256, 128, 3)
+
+
+def test_prid_splits(research, tmp_path, write_frames):
+    splits = json.loads(shutil.copy(research / "prid2011" / "splits_prid2011.json", tmp_path / "splits_prid2011.json").read_text())
+    for person in range(1, 204):
+        for camera in "ab":
+            write_frames(tmp_path / f"prid_2011/multi_shot/cam_{camera}/person_{person:04}", np.zeros((1, 8, 4, 3), np.uint8))
+    data = sr.load_dataset("prid2011", tmp_path)
+    assert len(data) == 2 * 178
+    for trial in range(10):
+        [split] = data.splits(trial)
+        assert [(f"person_{t.person:04}", t.camera) for t in data.pick(split.queries)] == [(name, 1) for name in sorted(splits[trial]["test"])]
+        assert len(split.train) == 2 * 89
+
+
+def test_download_from_loopback(research, tmp_path, cache, monkeypatch, capsys):
+    with zipfile.ZipFile(tmp_path / "whole.zip", "w") as archive:
+        for path in (research / "ward").rglob("*.*"):
+            archive.write(path, f"CVPR2012-8f89/toolbox/Datasets/{path.relative_to(research / 'ward')}")
+    os.truncate(shutil.copy(tmp_path / "whole.zip", tmp_path / "cut.zip"), 10**7)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name in ("cut.zip", "missing.zip"):
+            monkeypatch.setenv("STAR_REID_WARD_URL", f"http://127.0.0.1:{server.server_port}/{name}")
+            with pytest.raises(OSError, match="could not download"):
+                sr.load_dataset("ward")
+            assert not list(cache.rglob("*.png"))
+        monkeypatch.setenv("STAR_REID_WARD_URL", f"http://127.0.0.1:{server.server_port}/whole.zip")
+        assert len(sr.load_dataset("ward")) == 210 and "Martinel" in capsys.readouterr().err
+        server.shutdown()
+    assert len(sr.load_dataset("ward")) == 210  # from the cache: the server is gone
