@@ -281,6 +281,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                        'star_reid/evaluation/benchmarks.py'),
                                                  'star_reid.evaluation.benchmarks.Search.labels': ( 'evaluation/benchmarks.html#search.labels',
                                                                                                     'star_reid/evaluation/benchmarks.py'),
+                                                 'star_reid.evaluation.benchmarks._fitted': ( 'evaluation/benchmarks.html#_fitted',
+                                                                                              'star_reid/evaluation/benchmarks.py'),
                                                  'star_reid.evaluation.benchmarks.benchmark': ( 'evaluation/benchmarks.html#benchmark',
                                                                                                 'star_reid/evaluation/benchmarks.py'),
                                                  'star_reid.evaluation.benchmarks.benchmark_with_search': ( 'evaluation/benchmarks.html#benchmark_with_search',

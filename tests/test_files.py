@@ -204,3 +204,9 @@ def test_bad_box_files(tmp_path, write_frames, line):
     (tmp_path / "boxes.txt").write_text(line)
     with pytest.raises(ValueError, match=r"boxes.txt"):
         sr.read_tracks(write_frames(tmp_path, FRAMES[:2]), tmp_path / "boxes.txt")
+
+
+def test_a_manifest_from_another_system_spells_accents_differently(tmp_path, write_frames):
+    write_frames(tmp_path / "Zoë", FRAMES[:2])
+    (tmp_path / "list.csv").write_text(unicodedata.normalize("NFD", "path,person,camera\nZoë,Zoë,1\n"), "utf-8")
+    assert [(t.person, len(t)) for t in sr.load_dataset("folder", tmp_path / "list.csv")] == [("Zoë", 2)]

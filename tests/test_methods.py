@@ -154,3 +154,11 @@ def test_scores_ignore_the_order_of_the_gallery(seed):
     distances, people, order = rng.integers(3, size=(4, 12)), np.arange(12) % 4, rng.permutation(12)
     a, b = sr.evaluate(distances, range(4), people), sr.evaluate(distances[:, order], range(4), people[order])
     assert np.array_equal(a.cmc, b.cmc) and a.map == b.map
+
+
+def test_an_estimator_of_your_own_is_really_called():
+    class Contrary(sr.TAPR):
+        def distances(self, queries, gallery):
+            return np.equal.outer([t.person for t in queries], [t.person for t in gallery]) * 1.0
+
+    assert list(sr.benchmark(Contrary(), DATA, trials=2).cmc) == [0, 0, 1]

@@ -21,7 +21,7 @@ from .still_benchmarks import ipr, three_dpes, viper
 from .video_benchmarks import ilids_vid, mars, prid2011, ward
 from .walkers import walkers
 
-# %% ../../nbs/data/12_catalogue.ipynb #61a13931
+# %% ../../nbs/data/12_catalogue.ipynb #fb787e2f
 _ILIDS = "its page at Queen Mary University of London (Wang, Gong, Zhu and Wang)"
 _IMAGELAB = "AImageLab at the University of Modena and Reggio Emilia"
 CATALOGUE: dict[str, tuple[Callable[..., Dataset], str, str]] = {
@@ -45,11 +45,7 @@ CATALOGUE: dict[str, tuple[Callable[..., Dataset], str, str]] = {
     "viper": (viper, "VIPeR/cam_a/000_45.bmp", "the vision lab of the University of California, Santa Cruz"),
     "3dpes": (three_dpes, "3DPeS/RGB/100_3_FRAME_26_RGB.bmp and 3DPeS/MASK/", _IMAGELAB),
     "ipr": (ipr, "001_front.bmp, 001_back.bmp, 001_left.bmp, 001_right.bmp", _IMAGELAB),
-    "folder": (
-        folder,
-        "person/camera/frames, person/camera/clip.mp4, person/images or a CSV manifest",
-        "your own cameras",
-    ),
+    "folder": (folder, "person/camera/frames, person/camera/clip.mp4, person/images or a CSV manifest", ""),
 }
 
 
@@ -63,7 +59,7 @@ def load_dataset(name: str, root: str | Path | None = None, **options: Any) -> D
     load, layout, source = CATALOGUE[name]
     if unknown := options.keys() - signature(load).parameters.keys():
         raise ValueError(f"{name} has no option {min(unknown)}")
-    advice = f"{name} is a folder laid out as {layout}. Obtain it from {source}."
+    advice = f"The layout of {name} is {layout}." + f" Obtain it from {source}." * bool(source)
     if root is None and name != "ward":
         raise ValueError(f"no folder was given. {advice}")
     try:

@@ -68,7 +68,7 @@ def across(*pairs: tuple[Any, Any]) -> Protocol:
         camera_pair(tracklets, *halves(tracklets, trial), *pair) for pair in pairs
     ]
 
-# %% ../../nbs/data/03_datasets.ipynb #51b1d1d0
+# %% ../../nbs/data/03_datasets.ipynb #72ac715f
 def by_person(tracklets: Sequence[Tracklet]) -> dict[Any, list[int]]:
     "The positions of each person's tracklets."
     found = defaultdict(list)
@@ -82,7 +82,8 @@ def any_cameras(tracklets: Sequence[Tracklet], trial: int) -> list[Split]:
     if any(t.person is None for t in tracklets):
         raise ValueError("scoring needs a person label on every tracklet")
     train, test = (positions(tracklets, people) for people in halves(tracklets, trial))
-    if len({tracklets[i].camera for i in test}) > 1:
+    cameras = {tracklets[i].camera for i in test}
+    if len(cameras) > 1 and None not in cameras:
         return [Split(train, test, test)]
     firsts = {own[0] for own in by_person(tracklets).values()}
     return [Split(train, [i for i in test if i not in firsts], [i for i in test if i in firsts])]

@@ -144,15 +144,15 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             return
     raise ValueError(f"{path} has no header with the columns path, person, camera")
 
-# %% ../../nbs/data/08_folders.ipynb #0402cd96
+# %% ../../nbs/data/08_folders.ipynb #0c75e295
 def read_manifest(path: Path, labelled: bool = True) -> list[Tracklet]:
     "The tracklets that a CSV manifest lists. If `labelled`, every row must name its person."
 
     def resolved(where: str, cell: str) -> Path:
-        file = path.parent / Path(cell.replace("\\", "/")).expanduser()
-        if not cell or not file.exists():
-            raise FileNotFoundError(f"{where}: the path {cell!r} does not exist")
-        return file
+        for spelling in (cell, unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)):
+            if cell and (file := path.parent / Path(spelling.replace("\\", "/")).expanduser()).exists():
+                return file
+        raise FileNotFoundError(f"{where}: the path {cell!r} does not exist")
 
     groups: dict[tuple, dict[Path, Path | None]] = defaultdict(dict)
     for where, row in _rows(path):

@@ -53,7 +53,7 @@ def read_mat(path: Path, variable: str) -> np.ndarray:
     except (MatReadError, OSError, ValueError, KeyError, IndexError) as error:
         raise ValueError(f"cannot read {variable} from {path}: {error}") from None
 
-# %% ../../nbs/data/09_video_benchmarks.ipynb #0c1b9262
+# %% ../../nbs/data/09_video_benchmarks.ipynb #dc9372f8
 @lru_cache(maxsize=1)
 def _ward_file(path: Path, modified: int) -> np.ndarray:
     return read_mat(path, "msk").ravel()
@@ -68,7 +68,7 @@ def _ward_masks(path: Path, where: list[int], images: int) -> list[np.ndarray]:
 
 def ward(root: Path) -> Dataset:
     "WARD (Martinel and Micheloni, CVPR Workshops 2012)."
-    folder = locate(root, "0???000[123]0???.png")
+    folder = locate(root, "0???000[123]0???.*")
     files, masks = listing(folder, IMAGES), nearby(folder, "Masks/WARD.mat")
     groups = defaultdict(list)
     for i, file in enumerate(files):

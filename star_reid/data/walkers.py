@@ -120,7 +120,7 @@ def shading(shot: Shot) -> np.ndarray:
     tones = cv2.resize(rng.normal(0, 0.03, (20, 14, 3)), (64, 128))
     return np.dstack([np.exp((light + folds)[..., None] + tones), np.ones((128, 64))]).astype(np.float32)
 
-# %% ../../nbs/data/05_walkers.ipynb #0b24eef8
+# %% ../../nbs/data/05_walkers.ipynb #c063fb21
 @dataclass(frozen=True)
 class Footage:
     "A filmed shot with its ground truth."
@@ -134,7 +134,10 @@ class Footage:
 def _wander(rng: np.random.Generator, shot: Shot) -> np.ndarray:
     "Slow noise of about unit size, one value a frame."
     sigma = 0.3 * shot.fps
-    return gaussian_filter1d(rng.normal(size=shot.n_frames), sigma) * np.sqrt(3.5 * sigma)
+    lead = round(4 * sigma)  # so that the ends, and a still, are no wilder than the middle
+    return gaussian_filter1d(rng.normal(size=shot.n_frames + 2 * lead), sigma)[lead:-lead] * np.sqrt(
+        3.5 * sigma
+    )
 
 
 @lru_cache(maxsize=2)  # frames and masks are asked for in turn

@@ -69,41 +69,53 @@ def score(search: Search, split: Split, ap: str = "step", classifier: bool = Fal
     )
     return replace(of(slice(None)), groups=groups, measures=measures)
 
-# %% ../../nbs/evaluation/01_benchmarks.ipynb #8d2ea12a
+# %% ../../nbs/evaluation/01_benchmarks.ipynb #9b1039ab
 Rows = Callable[[list[int]], np.ndarray]  # the descriptors of positions in a data set
 
 
-def search(model: Method, data: Dataset, split: Split, rows: Rows, rerank: bool = False) -> Search:
-    "Fit a matcher to the training rows of `split` and rank its gallery."
-    train = data.pick(split.train)
-    if not (train and split.queries and split.gallery):
+def _fitted(
+    model: Any, data: Dataset, train: list[int], rows: Rows | None
+) -> tuple[Any, Callable[[list[int]], Any]]:
+    "Something with `distances`, fitted to `train`, and what to hand it for given positions."
+    if rows is None:
+        model = clone(model)
+        model.fit(data.pick(train))
+        return model, data.pick
+    return model.new_matcher().fit(
+        rows(train), [data[i].person for i in train], [data[i].camera for i in train]
+    ), rows
+
+
+def search(model: Method, data: Dataset, split: Split, rows: Rows | None, rerank: bool = False) -> Search:
+    "Fit to the training part of `split` and rank its gallery; from `rows`, or else from the tracklets."
+    if not (split.train and split.queries and split.gallery):
         raise ValueError(
             f"too few people in {data.name} to divide into training and test people who are seen twice"
         )
-    matcher = model.new_matcher().fit(rows(split.train), [t.person for t in train], [t.camera for t in train])
+    matcher, take = _fitted(model, data, split.train, rows)
     if rerank:
-        everything = rows(split.queries + split.gallery)
+        everything = take(split.queries + split.gallery)
         distances = reranking.rerank(matcher.distances(everything, everything), len(split.queries))
     else:
-        distances = matcher.distances(rows(split.queries), rows(split.gallery))
+        distances = matcher.distances(take(split.queries), take(split.gallery))
     found = Search(data.pick(split.queries), data.pick(split.gallery), distances)
     return found.by_person() if split.by_person else found
 
 
 def run_trials(
-    model: Method, data: Dataset, trials: list[list[Split]], rows: Rows, rerank: bool = False
+    model: Method, data: Dataset, trials: list[list[Split]], rows: Rows | None, rerank: bool = False
 ) -> Iterator[tuple[Scores, Search]]:
     "Each trial's scores, with its first search."
-    classifier = model.new_matcher().classifies and not rerank
+    classifier = rows is not None and model.new_matcher().classifies and not rerank
     for splits in trials:
         searches = [search(model, data, split, rows, rerank) for split in splits]
         scores = mean_scores([score(s, split, data.ap, classifier) for s, split in zip(searches, splits)])
         yield replace(scores, trials=()), searches[0]
 
-# %% ../../nbs/evaluation/01_benchmarks.ipynb #6ab0df03
+# %% ../../nbs/evaluation/01_benchmarks.ipynb #b9aeb720
 def sized(model: Method, data: Dataset) -> Method:
     "A copy of `model` at the data's working size, unless it has its own."
-    if not isinstance(model, Method):
+    if isinstance(model, type) or not hasattr(model, "distances"):
         raise TypeError(f"model must be an estimator such as STAR(), not {model!r}")
     unset = model.get_params().get("size", "not a parameter") is None
     return clone(model).set_params(size=data.size) if unset else clone(model)
@@ -112,17 +124,18 @@ def sized(model: Method, data: Dataset) -> Method:
 def plan(model: Method, data: Dataset, trials: int | None = None) -> tuple[Method, list[list[Split]]]:
     "The checked model to run, and the splits of each trial."
     model, trials = sized(model, data), data.trials if trials is None else trials
-    model.check()
+    if isinstance(model, Method):
+        model.check()
     check_number("trials", trials, 1, data.trials, whole=True)
     return model, [data.splits(trial) for trial in range(trials)]
 
 
 def summary(model: Method, data: Dataset, trials: list[Scores], found: Any) -> Scores:
     "The mean of `trials`, with how often a cycle was not `found`, if the model looks for one."
-    looks = getattr(model, "selector", "all") != "all"
+    looks = getattr(model, "selector", "all") != "all" and len(found) > 0
     return replace(mean_scores(trials), no_cycle=float(1 - np.mean(found)) if looks else None, note=data.note)
 
-# %% ../../nbs/evaluation/01_benchmarks.ipynb #d24a6645
+# %% ../../nbs/evaluation/01_benchmarks.ipynb #c2cef616
 IN_MEMORY = 3000  # tracklets
 
 
@@ -139,8 +152,11 @@ def benchmark_with_search(
         found.update(zip(where, cycles))
         return values
 
-    rows: Rows = described
-    if len(data) <= IN_MEMORY:
+    usual = all(
+        getattr(type(model), name, None) is getattr(Method, name) for name in ("describe", "fit", "distances")
+    )
+    rows: Rows | None = described if usual else None
+    if usual and len(data) <= IN_MEMORY:
         rows = partial(np.take, model.new_matcher().compact(described(list(range(len(data))))), axis=0)
     scores, searches = zip(
         *tqdm(run_trials(model, data, splits, rows, rerank), "Trials", len(splits), delay=1, leave=False)

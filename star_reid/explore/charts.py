@@ -19,7 +19,7 @@ from ..evaluation.metrics import Scores
 from ..evaluation.sweeps import CAUTION, sweep_table
 from ..methods.estimators import Method
 
-# %% ../../nbs/explore/02_charts.ipynb #ffd6bc6e
+# %% ../../nbs/explore/02_charts.ipynb #f2348efd
 COLOURS = [f"rgb{colour}" for colour in (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, GREY)]
 
 
@@ -31,8 +31,8 @@ def layout(x: str, y: str, width: int = 440, height: int = 270) -> dict[str, Any
         width=width,
         height=height,
         barmode="overlay",
-        xaxis=dict(title=x, zeroline=False, automargin=True),
-        yaxis=dict(title=y, zeroline=False, automargin=True),
+        xaxis=dict(title=dict(text=x, standoff=6), zeroline=False, automargin=True),
+        yaxis=dict(title=dict(text=y, standoff=6), zeroline=False, automargin=True),
         margin=dict(l=55, r=10, t=30, b=45),
         legend=dict(orientation="h", y=1, yanchor="bottom"),
     )
@@ -49,7 +49,7 @@ def plot(figure: go.FigureWidget, *series: tuple[Any, Any]) -> None:
         for trace, (x, y) in zip(figure.data, [*series, *[((), ())] * len(figure.data)]):
             trace.x, trace.y, trace.visible = np.asarray(x), np.asarray(y), len(x) > 0
 
-# %% ../../nbs/explore/02_charts.ipynb #14e7a062
+# %% ../../nbs/explore/02_charts.ipynb #a4d6a6ae
 def cmc_chart(*names: str, width: int = 440) -> go.FigureWidget:
     "A chart with one CMC for each of `names`; all but the first are dashed."
     dashes = ["solid", *["dash", "dot", "dashdot"] * len(names)]
@@ -59,10 +59,10 @@ def cmc_chart(*names: str, width: int = 440) -> go.FigureWidget:
         *(go.Scatter(name=n, mode="lines+markers", line_dash=d) for n, d in zip(names, dashes)),
         width=width,
     )
-    return figure.update_yaxes(range=[0, 103])
+    return figure.update_xaxes(dtick=1)
 
 
-def cmc_series(scores: Scores, most: int = 20) -> tuple[np.ndarray, np.ndarray]:
+def cmc_series(scores: Scores, most: int = 10) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(1, len(scores.cmc[:most]) + 1), 100 * scores.cmc[:most]
 
 # %% ../../nbs/explore/02_charts.ipynb #2ec42014

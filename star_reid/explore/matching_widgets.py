@@ -25,7 +25,7 @@ from ..methods.cdpm import CDPM
 from ..methods.estimators import Method
 from ..methods.star import STAR
 
-# %% ../../nbs/explore/05_matching_widgets.ipynb #e2fd7171
+# %% ../../nbs/explore/05_matching_widgets.ipynb #1814797b
 def _described(model: Method, data: Any) -> tuple[Method, Dataset, Split, Rows]:
     data = walkers() if data is None else as_dataset(data)
     model, [[split, *_]] = plan(model, data, 1)
@@ -37,8 +37,10 @@ def _gaps_chart(x: str) -> go.FigureWidget:
         x,
         "share of pairs",
         go.Bar(name="same person", opacity=0.7),
-        go.Bar(name="different people", opacity=0.7, marker_pattern_shape="/"),
-        width=360,
+        go.Bar(
+            name="different people", opacity=0.7, marker_pattern=dict(shape="/", fillmode="overlay", size=5)
+        ),
+        width=330,
     )
 
 
@@ -51,13 +53,13 @@ def _gaps(found: Search) -> list[tuple[np.ndarray, np.ndarray]]:
         for kind in (same, ~same)
     ]
 
-# %% ../../nbs/explore/05_matching_widgets.ipynb #924a12d0
+# %% ../../nbs/explore/05_matching_widgets.ipynb #14f9b5dc
 def xqda_explorer(data: Any = None) -> Explorer:
     "The regulariser and the dimensions, with the spectrum, the same/different distances and the CMC."
     model, data, split, rows = _described(STAR(), data)
     ruler, train = score(search(STAR(matcher="euclidean"), data, split, rows), split), data.pick(split.train)
-    spectrum = chart("direction", "ratio e", go.Bar(), width=360).update_yaxes(type="log")
-    gaps, cmc = _gaps_chart("distance (test people)"), cmc_chart("XQDA", "Euclidean", width=360)
+    spectrum = chart("direction", "ratio e", go.Bar(), width=330)
+    gaps, cmc = _gaps_chart("distance (test people)"), cmc_chart("XQDA", "Euclidean", width=330)
 
     def draw(regulariser: float, dimensions: int) -> None:
         model.set_params(regulariser=regulariser, n_components=dimensions)
@@ -77,13 +79,13 @@ def xqda_explorer(data: Any = None) -> Explorer:
     )
     return Explorer(draw, controls, dict(spectrum=spectrum, gaps=gaps, cmc=cmc))
 
-# %% ../../nbs/explore/05_matching_widgets.ipynb #a31b7a56
+# %% ../../nbs/explore/05_matching_widgets.ipynb #0145403d
 def svm_explorer(data: Any = None) -> Explorer:
     "CDPM's kernel and C, with the errors on test people."
     model, data, split, rows = _described(CDPM(), data)
     gaps, cmc, caption = (
         _gaps_chart("distance, -f(x)"),
-        cmc_chart("CDPM", width=360),
+        cmc_chart("CDPM", width=330),
         w.HTML(layout=dict(width="100%")),
     )
     gaps.add_vline(0, line_dash="dot")
@@ -122,7 +124,7 @@ def ranking_explorer(data: Any = None, model: Method | None = None) -> Explorer:
     )
     return Explorer(draw, controls, dict(matches=matches))
 
-# %% ../../nbs/explore/05_matching_widgets.ipynb #ec89e87c
+# %% ../../nbs/explore/05_matching_widgets.ipynb #dec71365
 def reranking_explorer(data: Any = None, model: Method | None = None) -> Explorer:
     "The sizes of the neighbourhoods and the share of the original distance, with the CMC before and after."
     model, data, split, rows = _described(model or STAR(), data)
@@ -142,6 +144,6 @@ def reranking_explorer(data: Any = None, model: Method | None = None) -> Explore
         caption.value = f"mAP {100 * before.map:.1f} before, {100 * after.map:.1f} after."
 
     controls = dict(
-        k1=slider("k1", 20, 1, 40), k2=slider("k2", 6, 1, 10), original=slider("original", 0.3, 0, 1, 0.05)
+        k1=slider("k1", 6, 1, 40), k2=slider("k2", 2, 1, 10), original=slider("original", 0.3, 0, 1, 0.05)
     )
     return Explorer(draw, controls, dict(cmc=cmc, caption=caption))

@@ -22,7 +22,7 @@ from ..star.selection import FPS, SELECTORS, track
 from ..vision.masks import prepare
 from ..vision.superpixels import measure, superpixels
 
-# %% ../../nbs/explore/04_motion_widgets.ipynb #c98fa946
+# %% ../../nbs/explore/04_motion_widgets.ipynb #3886bd50
 def tracking_explorer(tracklet: Tracklet | None = None, selector: str = "paper") -> Explorer:
     "Pick a seed superpixel, play the frames, and see its curve over the slice of the legs."
     tracklet = tracklet or walker(3)
@@ -32,7 +32,8 @@ def tracking_explorer(tracklet: Tracklet | None = None, selector: str = "paper")
         superpixels(frames),
         np.arange(len(frames)),
     )
-    columns = measure(frames, labels, masks).x[time, tracks.chosen]
+    regions = measure(frames, labels, masks)
+    columns, on_person = regions.x[time, tracks.chosen], regions.overlap[0, tracks.chosen[:, 0]]
     picture = Picture()
     curve = chart(
         "frame",
@@ -71,14 +72,14 @@ def tracking_explorer(tracklet: Tracklet | None = None, selector: str = "paper")
         plot(curve, (time, columns[seed]), ([frame], [columns[seed, frame]]))
 
     controls = dict(
-        seed=slider("seed", int(columns.std(1).argmax()), 0, len(columns) - 1),
+        seed=slider("seed", int((on_person * columns.std(1)).argmax()), 0, len(columns) - 1),
         frame=slider("frame", 0, 0, len(frames) - 1),
     )
     play = w.Play(max=len(frames) - 1, interval=120)
     w.link((play, "value"), (controls["frame"], "value"))
     return Explorer(draw, controls, dict(picture=picture, curve=curve), [play])
 
-# %% ../../nbs/explore/04_motion_widgets.ipynb #c045f078
+# %% ../../nbs/explore/04_motion_widgets.ipynb #609c7f8f
 def cycle_explorer(tracklet: Tracklet | None = None, selector: str = "gait") -> Explorer:
     "λ and smoothing, showing bounds, extremes, candidates, scores, the fitted sinusoid and the chosen frames."
     tracklet = tracklet or walker(3, n_frames=100)
@@ -123,7 +124,7 @@ def cycle_explorer(tracklet: Tracklet | None = None, selector: str = "gait") -> 
         )
         picture.show(montage(frames[cycle.start + spaced(cycle.end - cycle.start + 1, 9)]))
         verdict = (
-            f"The best of {len(cycle.candidates)} candidates"
+            f"The best of {len({(c.start, c.end) for c in cycle.candidates})} candidates"
             if cycle.found
             else "No cycle was found, so the fallback"
         )

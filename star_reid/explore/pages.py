@@ -37,7 +37,7 @@ def portrait(tracklet: Tracklet) -> str:
     "The middle frame of `tracklet`, as the `src` of an image."
     return data_uri(montage(tracklet.thumbnails(1)))
 
-# %% ../../nbs/explore/00_pages.ipynb #0781298f
+# %% ../../nbs/explore/00_pages.ipynb #d965a998
 _ROW = """<div style="display:flex;flex-wrap:wrap;gap:6px;margin:8px 0;font:12px/1.3 sans-serif">
 {% for card in cards %}<div title="{{ card.tracklet.name }}" style="width:72px;text-align:center;overflow-wrap:anywhere{{ ';margin-right:14px' if loop.first }}">
 <img src="{{ portrait(card.tracklet) }}" alt="{{ card.tracklet.name }}" style="border:4px solid {{ '#0072b2' if card.hit else 'transparent' }};max-width:none">
@@ -57,7 +57,7 @@ def match_row(
     q: int,
     order: np.ndarray,
     hits: np.ndarray | None = None,
-    top: int = 8,
+    top: int = 6,
     portrait: Callable[[Tracklet], str] = portrait,
 ) -> Markup:
     "Query `q` and the first `top` entries of `order`; then the first true match, if it comes later."

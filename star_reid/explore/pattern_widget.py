@@ -23,7 +23,7 @@ from .charts import chart, plot
 from .explorer import Explorer, Picture, choice, slider, steps
 from ..vision.masks import each_masked
 
-# %% ../../nbs/explore/06_pattern_widget.ipynb #cc2342b6
+# %% ../../nbs/explore/06_pattern_widget.ipynb #8d9b7614
 def _inked(pattern: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
     ink = (pattern > 0) * (0.3 + 0.7 * np.log1p(pattern) / max(np.log1p(pattern.max()), 1))
     image = (240 + ink[..., None] * (np.array(colour) - 240)).astype(np.uint8)
@@ -39,7 +39,7 @@ def pattern_explorer(data: Any = None) -> Explorer:
         f"Rows: reference, test, and their overlap. Columns: {', '.join(PATTERNS)}.",
         layout=dict(width="100%"),
     )
-    values = chart("feature", "value", go.Bar(), width=600, height=300).update_yaxes(range=[0, 2])
+    values = chart("feature", "value", go.Bar(), width=600, height=330).update_yaxes(range=[0, 2])
 
     def draw(reference: int, test: int, split: str, bins: int, threshold: int) -> None:
         pair = first_frame(reference), first_frame(test)

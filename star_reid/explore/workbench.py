@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['as_call', 'Lab', 'lab']
 
-# %% ../../nbs/explore/08_workbench.ipynb #6c06d1cf
+# %% ../../nbs/explore/08_workbench.ipynb #242a7ca3
 from functools import lru_cache, partial
 from typing import Any
 
 import ipywidgets as w
 import numpy as np
 from sklearn.base import clone
+from tqdm.auto import tqdm
 
 from ..data.checks import check_number
 from ..data.datasets import as_dataset
@@ -70,7 +71,7 @@ def _controls(model: Method) -> dict[str, w.Widget]:
         worst_first=switch("worst failures first", False),
     )
 
-# %% ../../nbs/explore/08_workbench.ipynb #bf9722df
+# %% ../../nbs/explore/08_workbench.ipynb #a9f50aac
 class Lab(Explorer):
     "The lab's widget. `model`, `scores` and `code` are those of the current settings."
 
@@ -95,13 +96,21 @@ class Lab(Explorer):
         "Run `self.model`; `call` is only the key that the result is kept under."
         model, splits = plan(self.model, self.data, self.trials)
         self._progress.layout.visibility = "visible"
+        # The lab's own bar is not on screen until its first run is over.
+        first = tqdm(
+            desc="Describing", total=len(self.data), delay=1, leave=False, disable=hasattr(self, "scores")
+        )
+
+        def progress(done: int) -> None:
+            self._progress.value = done
+            first.update()
+
         try:
-            X, found = describe(
-                model, list(self.data), self.memory, partial(setattr, self._progress, "value")
-            )
+            X, found = describe(model, list(self.data), self.memory, progress)
             rows = partial(np.take, model.new_matcher().compact(X), axis=0)
             scores, searches = zip(*run_trials(model, self.data, splits, rows))
         finally:
+            first.close()
             self._progress.layout.visibility, self._progress.value = "hidden", 0
         return summary(model, self.data, list(scores), found), searches[0]
 

@@ -21,21 +21,29 @@ from ..data.tracklets import Tracklet
 from .cache import Description, Store, job, key
 from ..vision.kernels import one_thread
 
-# %% ../../nbs/methods/02_describing.ipynb #4cc6cc22
+# %% ../../nbs/methods/02_describing.ipynb #97d4ecb9
 def stack(
     rows: Iterable[np.ndarray], count: int, folder: Path | None = None, in_memory: int = 2**27
 ) -> np.ndarray:
-    "`count` float32 `rows` as one array, memory-mapped in `folder` if they take over `in_memory` bytes."
+    "`count` `rows` as one float32 array, memory-mapped in `folder` if they take over `in_memory` bytes."
     rows = iter(rows)
     first = next(rows)
-    if first.nbytes * count <= in_memory:
-        return np.stack([first, *rows])
-    with tempfile.TemporaryFile(dir=folder) as file:
+
+    def checked() -> Iterator[np.ndarray]:
         for row in chain([first], rows):
             if row.shape != first.shape:
                 raise ValueError(
                     f"descriptors must have one length, but there are {len(first)} and {len(row)}"
                 )
+            yield np.ascontiguousarray(row, np.float32)
+
+    if 4 * len(first) * count <= in_memory:
+        array = np.empty((count, len(first)), np.float32)
+        for i, row in enumerate(checked()):
+            array[i] = row
+        return array
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for row in checked():
             file.write(row.data)  # written, not mapped: a full disk is then an error and not a crash
         file.flush()
         return np.memmap(file, np.float32, "r+", shape=(count, len(first)))
