@@ -27,4 +27,6 @@ website:
 format:
   html:
     toc: true
+    code-overflow: wrap
+    grid: {body-width: 1080px}
     html-math-method: mathml  # so that the site loads nothing from the network

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/names.ipynb #4a45cab3
-from importlib import import_module
-from typing import Any
+# %% ../nbs/names.ipynb #3e27007c
+import lazy_loader
 
 _HOMES = {
     "data.tracklets": ["Tracklet"],
@@ -33,14 +32,4 @@ _HOMES = {
     "evaluation.benchmarks": ["benchmark"],
     "explore.charts": ["sweep"],
 }
-
-# %% ../nbs/names.ipynb #1740e498
-def __dir__() -> list[str]:
-    return [name for names in _HOMES.values() for name in names]
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"star_reid.{home}"), name)
-    raise AttributeError(f"module 'star_reid' has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach("star_reid", submod_attrs=_HOMES)

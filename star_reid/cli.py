@@ -62,7 +62,7 @@ def _model(method: str, masks: str | None, settings: tuple[str, ...], no_cache: 
     model.check()
     return model
 
-# %% ../nbs/cli.ipynb #0d179255
+# %% ../nbs/cli.ipynb #c6de234f
 @contextmanager
 def _workers(scheduler: str | None) -> Iterator[None]:
     if scheduler is None:
@@ -77,7 +77,7 @@ def _workers(scheduler: str | None) -> Iterator[None]:
     with Client(scheduler, timeout=10), parallel_config(backend="dask"):
         yield
 
-
+# %% ../nbs/cli.ipynb #581a2107
 def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: reduce(lambda wrapped, decorate: decorate(wrapped), reversed(decorators), command)
 

@@ -29,11 +29,26 @@ def chromium():
 def jupyter(tmp_path, repo):
     """The address of a notebook that holds a lab, served as `make lab` serves it."""
     kernel = dict(kernelspec=dict(name="python3", display_name="Python 3"))
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=kernel), tmp_path / "try.ipynb")
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)], metadata=kernel),
+        tmp_path / "try.ipynb",
+    )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    private = {f"JUPYTER{name}_DIR": str(tmp_path / name) for name in ("_CONFIG", "_RUNTIME", "_DATA", "LAB_WORKSPACES")}
-    line = [sys.executable, "-m", "jupyterlab", f"--config={repo / 'jupyter_lab_config.json'}", "--no-browser", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
+    private = {
+        f"JUPYTER{name}_DIR": str(tmp_path / name)
+        for name in ("_CONFIG", "_RUNTIME", "_DATA", "LAB_WORKSPACES")
+    }
+    line = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        f"--config={repo / 'jupyter_lab_config.json'}",
+        "--no-browser",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--IdentityProvider.token=test",
+    ]
     line += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     with subprocess.Popen(line, cwd=tmp_path, env=os.environ | private, stderr=subprocess.DEVNULL) as server:
         try:
@@ -56,11 +71,16 @@ def test_moving_sliders_redraws_the_lab(chromium, jupyter):
     page.keyboard.press("Control+Enter")
     curve = page.locator(".js-plotly-plot .scatterlayer .js-line").first
 
-    for label, keys, call in (("M", ["ArrowLeft"] * 4, "n_segments=2)"), ("λ", ["ArrowRight"] * 19, "lam=18, n_segments=2)")):
+    for label, keys, call in (
+        ("M", ["ArrowLeft"] * 4, "n_segments=2)"),
+        ("λ", ["ArrowRight"] * 19, "lam=18, n_segments=2)"),
+    ):
         expect(curve).to_be_attached()
         matches = page.locator(".jupyter-widgets img").first.locator("../..")
         before, shown = curve.get_attribute("d"), matches.inner_text()
-        handle = page.locator(".widget-slider", has=page.get_by_text(label, exact=True)).locator(".noUi-handle")
+        handle = page.locator(".widget-slider", has=page.get_by_text(label, exact=True)).locator(
+            ".noUi-handle"
+        )
         for key in keys:
             handle.press(key)
         expect(page.get_by_text(f"sr.benchmark(sr.STAR({call}, data)")).to_be_visible()

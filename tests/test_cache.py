@@ -104,7 +104,13 @@ def test_a_killed_run_resumes_and_two_runs_agree(cache, program, command):
 @pytest.fixture
 def cluster():
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
-    options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, worker_dashboard_address="127.0.0.1:0")
+    options = dict(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
+    )
     with distributed.LocalCluster(**options) as local, distributed.Client(local) as client:
         yield client
 

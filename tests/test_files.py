@@ -18,7 +18,9 @@ FRAMES, MASKS = SOMEONE.frames, SOMEONE.masks
 
 def write_video(path, frames, codec="mpeg4", options=None):
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(codec, 30, height=frames.shape[1], width=frames.shape[2], bit_rate=2_000_000)
+        stream = container.add_stream(
+            codec, 30, height=frames.shape[1], width=frames.shape[2], bit_rate=2_000_000
+        )
         for frame in [*(av.VideoFrame.from_ndarray(f, "rgb24") for f in frames), None]:
             container.mux(stream.encode(frame))
     return path
@@ -43,7 +45,13 @@ def test_pixel_formats(tmp_path, mode, suffix):
     path, image = tmp_path / f"image{suffix}", Image.fromarray(FRAMES[0])
     if mode.startswith("16"):
         image = image.convert("L" if "grey" in mode else "RGB")
-        cv2.imwrite(str(path), np.array(image.convert("RGB"))[..., ::-1][..., 0 if "grey" in mode else slice(3)].astype(np.uint16) * 257)
+        cv2.imwrite(
+            str(path),
+            np.array(image.convert("RGB"))[..., ::-1][..., 0 if "grey" in mode else slice(3)].astype(
+                np.uint16
+            )
+            * 257,
+        )
     else:
         image = image.convert(mode)
         image.save(path)
@@ -54,13 +62,18 @@ def test_pixel_formats(tmp_path, mode, suffix):
 def test_exif_rotation(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(FRAMES[0])).save(tmp_path / f"a{suffix}", exif=exif, **dict(quality=95) if suffix == ".JPG" else {})
+    Image.fromarray(np.rot90(FRAMES[0])).save(
+        tmp_path / f"a{suffix}", exif=exif, **dict(quality=95) if suffix == ".JPG" else {}
+    )
     assert close(sr.read_tracklet(tmp_path / f"a{suffix}").frames[0], FRAMES[0])
 
 
 @pytest.mark.parametrize(("white", "suffix"), [(1, ".png"), (255, ".bmp"), (255, ".jpg")])
 def test_mask_encodings(tmp_path, write_frames, white, suffix):
-    frames, masks = write_frames(tmp_path / "f", FRAMES), write_frames(tmp_path / "m", MASKS * np.uint8(white), suffix)
+    frames, masks = (
+        write_frames(tmp_path / "f", FRAMES),
+        write_frames(tmp_path / "m", MASKS * np.uint8(white), suffix),
+    )
     assert np.array_equal(sr.read_tracklet(frames, masks=masks).masks, MASKS)
 
 
@@ -108,7 +121,9 @@ def test_wrong_stated_frame_count(tmp_path, stated):
 def test_video_rotation(tmp_path):
     path = write_video(tmp_path / "phone.mp4", np.ascontiguousarray(np.rot90(FRAMES, axes=(1, 2))))
     content = bytearray(path.read_bytes())
-    struct.pack_into(">5i", content, content.rindex(b"tkhd") + 44, 0, 65536, 0, -65536, 0)  # a quarter turn clockwise
+    struct.pack_into(
+        ">5i", content, content.rindex(b"tkhd") + 44, 0, 65536, 0, -65536, 0
+    )  # a quarter turn clockwise
     path.write_bytes(content)
     assert close(sr.read_tracklet(path).frames, FRAMES)
 
@@ -140,7 +155,10 @@ def test_clips_stills_and_labels(tmp_path, write_frames):
         write_frames(tmp_path / "stills" / person, FRAMES[:2])
         (tmp_path / "clips" / person / "door").mkdir(parents=True)
         write_video(tmp_path / "clips" / person / "door" / "a.mp4", FRAMES)
-    described = {kind: [(t.person, t.camera, len(t)) for t in sr.load_dataset("folder", tmp_path / kind)] for kind in ("stills", "clips")}
+    described = {
+        kind: [(t.person, t.camera, len(t)) for t in sr.load_dataset("folder", tmp_path / kind)]
+        for kind in ("stills", "clips")
+    }
     assert described["stills"] == [("7", None, 1)] * 2 + [("Zoë", None, 1)] * 2
     assert described["clips"] == [("7", "door", 12), ("Zoë", "door", 12)]
 
@@ -169,7 +187,9 @@ MANIFESTS = {
     "plain": lambda text: text,
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n").replace("/", "\\"),
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
-    "capitals and gaps": lambda text: "\n" + text.replace("path,person,camera", " Path , PERSON,Camera").replace("\n", "\n\n,,\n"),
+    "capitals and gaps": lambda text: (
+        "\n" + text.replace("path,person,camera", " Path , PERSON,Camera").replace("\n", "\n\n,,\n")
+    ),
 }
 
 
@@ -179,11 +199,15 @@ def test_manifests(footage, untidy, pattern):
     paths = sorted(p.relative_to(footage) for p in footage.glob(pattern))
     text = "path,person,camera\n" + "".join(f"{p.as_posix()},{p.parts[0]},{p.parts[1]}\n" for p in paths)
     (footage / "list.csv").write_bytes(untidy(text).encode())
-    assert summary(sr.load_dataset("folder", footage / "list.csv")) == summary(sr.load_dataset("folder", footage))
+    assert summary(sr.load_dataset("folder", footage / "list.csv")) == summary(
+        sr.load_dataset("folder", footage)
+    )
 
 
 def test_one_camera_is_matched_without_the_camera_rule():
-    data = [sr.Tracklet(t.frames, t.person, "only") for t in sr.load_dataset("walkers", n_people=8, n_frames=1)]
+    data = [
+        sr.Tracklet(t.frames, t.person, "only") for t in sr.load_dataset("walkers", n_people=8, n_frames=1)
+    ]
     scores = sr.benchmark(sr.TAPR(n_segments=1), data, trials=2)
     assert scores.unmatched == 0 and scores.queries == 2 * 4
 
@@ -193,13 +217,19 @@ def test_one_camera_is_matched_without_the_camera_rule():
 def test_box_files(tmp_path, untidy, tail):
     clip = write_video(tmp_path / "scene.avi", FRAMES)
     ignored = "3,2,1,1,9,9,0" + tail[tail.index(",") :]
-    (tmp_path / "boxes.txt").write_bytes(untidy(f"2,1,-3,11,20,30,{tail}\n1,1,5,11,20,30,{tail}\n{ignored}\n").encode())
+    (tmp_path / "boxes.txt").write_bytes(
+        untidy(f"2,1,-3,11,20,30,{tail}\n1,1,5,11,20,30,{tail}\n{ignored}\n").encode()
+    )
     [track], frames = sr.read_tracks(clip, tmp_path / "boxes.txt"), sr.read_tracklet(clip).frames
     assert (track.person, track.fps) == (1, 30)
-    assert np.array_equal(track.frames[0], frames[0, 10:40, 4:24]) and np.array_equal(track.frames[1], frames[1, 10:40, :16])
+    assert np.array_equal(track.frames[0], frames[0, 10:40, 4:24]) and np.array_equal(
+        track.frames[1], frames[1, 10:40, :16]
+    )
 
 
-@pytest.mark.parametrize("line", ["0,1,1,1,9,9", "1,-1,1,1,9,9", "1,1,1,1,9", "1,1,1,one,9,9", "99,1,1,1,9,9", ""])
+@pytest.mark.parametrize(
+    "line", ["0,1,1,1,9,9", "1,-1,1,1,9,9", "1,1,1,1,9", "1,1,1,one,9,9", "99,1,1,1,9,9", ""]
+)
 def test_bad_box_files(tmp_path, write_frames, line):
     (tmp_path / "boxes.txt").write_text(line)
     with pytest.raises(ValueError, match=r"boxes.txt"):
@@ -208,5 +238,7 @@ def test_bad_box_files(tmp_path, write_frames, line):
 
 def test_a_manifest_from_another_system_spells_accents_differently(tmp_path, write_frames):
     write_frames(tmp_path / "Zoë", FRAMES[:2])
-    (tmp_path / "list.csv").write_text(unicodedata.normalize("NFD", "path,person,camera\nZoë,Zoë,1\n"), "utf-8")
+    (tmp_path / "list.csv").write_text(
+        unicodedata.normalize("NFD", "path,person,camera\nZoë,Zoë,1\n"), "utf-8"
+    )
     assert [(t.person, len(t)) for t in sr.load_dataset("folder", tmp_path / "list.csv")] == [("Zoë", 2)]

@@ -22,12 +22,29 @@ def ipr(tmp_path):
 
 def test_ipr_references(ipr, command):
     for references, trials in ((1, 24), (3, 8)):
-        printed = json.loads(command("benchmark", "ipr", ipr, "--method", "cdpm", "--masks", "given", "--references", references, "--json"))
-        assert (printed["trials"], len(printed["cmc"]), printed["unmatched"]) == (trials, 4, 0) and printed["cmc"][0] > 0.4
+        printed = json.loads(
+            command(
+                "benchmark",
+                "ipr",
+                ipr,
+                "--method",
+                "cdpm",
+                "--masks",
+                "given",
+                "--references",
+                references,
+                "--json",
+            )
+        )
+        assert (printed["trials"], len(printed["cmc"]), printed["unmatched"]) == (trials, 4, 0) and printed[
+            "cmc"
+        ][0] > 0.4
     assert "references" in command("benchmark", "ipr", ipr, "--references", 4, fails=True)
 
 
 def test_no_split_shares_people(ipr):
     for data in (sr.load_dataset("ipr", ipr, references=2), sr.load_dataset("walkers")):
         for split in np.concatenate([data.splits(trial) for trial in range(data.trials)]):
-            assert {t.person for t in data.pick(split.train)}.isdisjoint(t.person for t in data.pick(split.queries + split.gallery))
+            assert {t.person for t in data.pick(split.train)}.isdisjoint(
+                t.person for t in data.pick(split.queries + split.gallery)
+            )

@@ -52,14 +52,42 @@ def test_a_result_depends_on_nothing_else(model):
 
 @every_model
 def test_too_few_people(model):
-    for train, cause in [(DATA[:2], "too few people"), (DATA[::2], "too few people"), ([], "empty"), ([sr.Tracklet(DATA[0].frames)], "person label")]:
+    for train, cause in [
+        (DATA[:2], "too few people"),
+        (DATA[::2], "too few people"),
+        ([], "empty"),
+        ([sr.Tracklet(DATA[0].frames)], "person label"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             clone(model).fit(train)
 
 
 BAD = {
-    sr.STAR: dict(lam=-1, n_segments=0, pooling="mean", n_superpixels=0.5, matcher="knn", n_jobs=0, masks=True, selector="", size=64, overlap=2, retinex="on", regulariser=0),
-    sr.CDPM: dict(kernel="cubic", degree=0, C=-1, split="waist", bins=1, threshold=-1, max_pairs=1, pure=["nobody"], relative="yes"),
+    sr.STAR: dict(
+        lam=-1,
+        n_segments=0,
+        pooling="mean",
+        n_superpixels=0.5,
+        matcher="knn",
+        n_jobs=0,
+        masks=True,
+        selector="",
+        size=64,
+        overlap=2,
+        retinex="on",
+        regulariser=0,
+    ),
+    sr.CDPM: dict(
+        kernel="cubic",
+        degree=0,
+        C=-1,
+        split="waist",
+        bins=1,
+        threshold=-1,
+        max_pairs=1,
+        pure=["nobody"],
+        relative="yes",
+    ),
     sr.Fusion: dict(descriptors="lomo", custom=3, max_frames=0, hubs=2, bands=0),
 }
 
@@ -81,7 +109,9 @@ def test_large_sets_take_another_path_to_the_same_scores(model, monkeypatch):
 def test_saving(model, tmp_path):
     fitted = clone(model).fit(DATA[:8])
     fitted.save(tmp_path / "m")
-    assert np.array_equal(sr.load_model(tmp_path / "m").distances(DATA[8:], DATA), fitted.distances(DATA[8:], DATA))
+    assert np.array_equal(
+        sr.load_model(tmp_path / "m").distances(DATA[8:], DATA), fitted.distances(DATA[8:], DATA)
+    )
     content = bytearray((tmp_path / "m").read_bytes())
     content[len(content) // 2] ^= 1
     (tmp_path / "m").write_bytes(content)
@@ -97,7 +127,9 @@ def test_a_custom_descriptor_is_given_again_on_loading(tmp_path):
     fitted.save(tmp_path / "m")
     with pytest.raises(ValueError, match="custom="):
         sr.load_model(tmp_path / "m")
-    assert np.array_equal(sr.load_model(tmp_path / "m", custom=rows).distances(DATA, DATA), fitted.distances(DATA, DATA))
+    assert np.array_equal(
+        sr.load_model(tmp_path / "m", custom=rows).distances(DATA, DATA), fitted.distances(DATA, DATA)
+    )
     assert not np.array_equal(*(sr.Fusion([], f).describe(DATA) for f in (rows, lambda f, m: f.max((2, 3)))))
 
 
@@ -137,7 +169,9 @@ def test_a_thousand_frames_and_standing_still():
 @pytest.mark.parametrize("selector", ["gait", "paper"])
 @pytest.mark.parametrize("length", [1, 2, 5, 8])
 def test_short_tracklets_fall_back(selector, length):
-    cycle = sr.select_cycle(sr.walker(n_frames=length), selector=selector, n_superpixels=1 if length == 8 else 100)
+    cycle = sr.select_cycle(
+        sr.walker(n_frames=length), selector=selector, n_superpixels=1 if length == 8 else 100
+    )
     assert (cycle.found, cycle.start, cycle.end) == (False, 0, length - 1)
 
 

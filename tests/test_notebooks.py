@@ -26,7 +26,9 @@ def test_notebook_runs(path, request, monkeypatch):
     monkeypatch.setenv("PLOTLY_RENDERER", "plotly_mimetype")
     weights = (ROOT / "star_reid/weights/person_masks.onnx").read_bytes()
     runner = Path(sys.executable).with_name("nbdev-test")
-    done = subprocess.run([runner, "--path", path, "--n-workers", "0"], cwd=ROOT, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [runner, "--path", path, "--n-workers", "0"], cwd=ROOT, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0 and "Success." in done.stdout, done.stdout + done.stderr
     assert (ROOT / "star_reid/weights/person_masks.onnx").read_bytes() == weights
 
@@ -40,9 +42,15 @@ def test_notebooks_stay_small():
 
 
 def test_links_lead_somewhere():
-    pages = {p: "".join("".join(c["source"]) for c in cells(p) if c["cell_type"] == "markdown") for p in NOTEBOOKS}
+    pages = {
+        p: "".join("".join(c["source"]) for c in cells(p) if c["cell_type"] == "markdown") for p in NOTEBOOKS
+    }
     pages |= {p: p.read_text("utf-8") for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-    links = [page.parent / link for page, text in pages.items() for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", text)]
+    links = [
+        page.parent / link
+        for page, text in pages.items()
+        for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", text)
+    ]
     assert len(links) > 100 and [link for link in links if not link.exists()] == []
 
 

@@ -17,16 +17,20 @@ import star_reid as sr
 from star_reid.evidence.stage_checks import mask_iou, real_cycles
 
 
-@pytest.mark.parametrize(("name", "model", "least"), [
-    ("ward", sr.STAR(masks="given"), 0.88),
-    ("ward", sr.STAR(masks="predicted"), 0.88),
-    ("viper", sr.TAPR(n_segments=1), 0.385),
-    ("3dpes", sr.CDPM(), 0.43),
-    ("3dpes", sr.Fusion(), 0.689),
-    ("viper", sr.Fusion(), 0.50),
-    ("ilids-vid-stills", sr.Fusion(), 0.31),
-    ("ward", sr.Fusion(masks="predicted"), 0.97),
-], ids=str)
+@pytest.mark.parametrize(
+    ("name", "model", "least"),
+    [
+        ("ward", sr.STAR(masks="given"), 0.88),
+        ("ward", sr.STAR(masks="predicted"), 0.88),
+        ("viper", sr.TAPR(n_segments=1), 0.385),
+        ("3dpes", sr.CDPM(), 0.43),
+        ("3dpes", sr.Fusion(), 0.689),
+        ("viper", sr.Fusion(), 0.50),
+        ("ilids-vid-stills", sr.Fusion(), 0.31),
+        ("ward", sr.Fusion(masks="predicted"), 0.97),
+    ],
+    ids=str,
+)
 def test_rank_1(research, name, model, least):
     assert sr.benchmark(model, sr.load_dataset(name, research)).rank(1) >= least
 
@@ -59,7 +63,9 @@ def test_partial_ilids_loads_but_has_no_protocol(research):
 def test_3dpes(research):
     data = sr.load_dataset("3dpes", research)
     assert (len(data), len({t.person for t in data})) == (1011, 192)
-    assert [t.masks.sum() for t in data if "118_348_FRAME_150" in t.name or "118_344_FRAME_33_" in t.name] == [3735, 5581]
+    assert [
+        t.masks.sum() for t in data if "118_348_FRAME_150" in t.name or "118_344_FRAME_33_" in t.name
+    ] == [3735, 5581]
 
 
 def test_tud_campus(research):
@@ -71,17 +77,25 @@ def test_tud_campus(research):
 
 
 def test_mars_index(research, tmp_path):
-    info = shutil.copytree(research / "mars" / "info", tmp_path / "mars" / "info", copy_function=shutil.copyfile)
+    info = shutil.copytree(
+        research / "mars" / "info", tmp_path / "mars" / "info", copy_function=shutil.copyfile
+    )
     for half in ("train", "test"):
         rows = loadmat(info / f"tracks_{half}_info.mat")[f"track_{half}_info"].tolist()
-        names = [f"{f'{p:04}' if p >= 0 else '00-1'}C{c}T{t % 10000:04}F{f + 1:03}.jpg" for t, (a, b, p, c) in enumerate(rows) for f in range(b - a + 1)]
+        names = [
+            f"{f'{p:04}' if p >= 0 else '00-1'}C{c}T{t % 10000:04}F{f + 1:03}.jpg"
+            for t, (a, b, p, c) in enumerate(rows)
+            for f in range(b - a + 1)
+        ]
         (info / f"{half}_name.txt").write_text("\r\n".join(names))
     data = sr.load_dataset("mars", tmp_path)
     [split] = data.splits(0)
     queries, gallery = data.pick(split.queries), data.pick(split.gallery)
     assert (len(data), len(split.train), len(queries), len(gallery)) == (20478, 8298, 1980, 12180 - 870)
     assert sum(t.person == 0 for t in gallery) == 3248 and set(split.queries) <= set(split.gallery)
-    labels = [[getattr(t, label) for t in side] for label in ("person", "camera") for side in (queries, gallery)]
+    labels = [
+        [getattr(t, label) for t in side] for label in ("person", "camera") for side in (queries, gallery)
+    ]
     perfect = sr.evaluate(np.not_equal.outer(*labels[:2]), *labels, ap=data.ap)
     assert (perfect.map, perfect.unmatched) == (1, 0)
     (tmp_path / "mars" / "bbox_test" / f"{queries[0].person:04}").mkdir(parents=True)
@@ -91,15 +105,24 @@ def test_mars_index(research, tmp_path):
 
 
 def test_prid_splits(research, tmp_path, write_frames):
-    splits = json.loads(shutil.copy(research / "prid2011" / "splits_prid2011.json", tmp_path / "splits_prid2011.json").read_text())
+    splits = json.loads(
+        shutil.copy(
+            research / "prid2011" / "splits_prid2011.json", tmp_path / "splits_prid2011.json"
+        ).read_text()
+    )
     for person in range(1, 204):
         for camera in "ab":
-            write_frames(tmp_path / f"prid_2011/multi_shot/cam_{camera}/person_{person:04}", np.zeros((1, 8, 4, 3), np.uint8))
+            write_frames(
+                tmp_path / f"prid_2011/multi_shot/cam_{camera}/person_{person:04}",
+                np.zeros((1, 8, 4, 3), np.uint8),
+            )
     data = sr.load_dataset("prid2011", tmp_path)
     assert len(data) == 2 * 178
     for trial in range(10):
         [split] = data.splits(trial)
-        assert [(f"person_{t.person:04}", t.camera) for t in data.pick(split.queries)] == [(name, 1) for name in sorted(splits[trial]["test"])]
+        assert [(f"person_{t.person:04}", t.camera) for t in data.pick(split.queries)] == [
+            (name, 1) for name in sorted(splits[trial]["test"])
+        ]
         assert len(split.train) == 2 * 89
 
 

@@ -147,7 +147,7 @@ def _check_clip(path: Path) -> None:
         for count, _ in enumerate(stream.container.demux(stream)):
             check_extent(str(path), frames=count)
 
-# %% ../../nbs/data/06_files.ipynb #d69e5c4d
+# %% ../../nbs/data/06_files.ipynb #aa2a6025
 Source = Path | Sequence[str | Path]
 
 
@@ -159,7 +159,7 @@ def source_of(path: Path) -> Source:
         raise ValueError(f"{path} is not a folder, an image or a video of a known kind")
     return path if path.suffix.lower() in VIDEOS else [path]
 
-
+# %% ../../nbs/data/06_files.ipynb #6797bb1b
 class StoredTracklet(Tracklet):
     "A tracklet that reads its `source` whenever its pixels are asked for."
 

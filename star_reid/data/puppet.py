@@ -14,7 +14,7 @@ import numpy as np
 
 from .pictures import Colour
 
-# %% ../../nbs/data/04_puppet.ipynb #cb559ec6
+# %% ../../nbs/data/04_puppet.ipynb #4e5ae437
 TOPS = [
     (35, 35, 40),
     (35, 35, 40),
@@ -50,7 +50,7 @@ class Figure:
     reach: float  # how far a foot swings from the hip
     cadence: float  # walking cycles a second
 
-
+# %% ../../nbs/data/04_puppet.ipynb #9d79c88e
 def random_figure(rng: np.random.Generator) -> Figure:
     "A person dressed from the palette."
 

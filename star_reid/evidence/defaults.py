@@ -26,7 +26,7 @@ def inner(data: Dataset) -> Dataset:
         else data.validation()
     )
 
-# %% ../../nbs/evidence/03_defaults.ipynb #7208b829
+# %% ../../nbs/evidence/03_defaults.ipynb #323264ed
 _INTRO = """# How defaults were chosen
 
 `star-reid results ROOT --defaults` wrote this page. It uses only walkers and the training people of trial 0,
@@ -77,7 +77,7 @@ def defaults_page(root: str | None) -> str:
                     run.among("3dpes", "ward", "walkers"),
                 ),
                 "## Fusion",
-                run.compare(fusion_parts(), names),
+                run.compare(fusion_parts(), names[:-1] or names),
             ]
         )
         + "\n"

@@ -136,7 +136,7 @@ from each other, and neither crossing between is hidden. The real crossings are 
 The gait selector was developed with the sequences of iLIDS-VID's people 1 to 10 in view, so that row is not a
 held-out test."""
 
-# %% ../../nbs/evidence/02_results.ipynb #2199cda5
+# %% ../../nbs/evidence/02_results.ipynb #31bd2e4f
 def results_page(root: str | None) -> str:
     "The whole page, as Markdown."
     found = found_in(root)
@@ -146,7 +146,7 @@ def results_page(root: str | None) -> str:
     )
     video, everything = (
         run.among("ilids-vid", "prid2011", "ward", "walkers"),
-        [name for name in run.sets if name != "mars"],
+        [name for name in run.sets if name not in ("mars", "walkers")] or ["walkers"],
     )
     masked = {
         f"{type(m).__name__}, {masks}": clone(m).set_params(masks=masks)

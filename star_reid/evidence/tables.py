@@ -53,7 +53,7 @@ def scorable(found: dict[str, Dataset]) -> dict[str, Dataset]:
             warnings.warn(f"not scored: {error}", stacklevel=2)
     return whole
 
-# %% ../../nbs/evidence/00_tables.ipynb #5fc472d6
+# %% ../../nbs/evidence/00_tables.ipynb #2b690610
 class Runner:
     "Benchmarks on the data `sets`, remembered."
 
@@ -64,8 +64,8 @@ class Runner:
         data, model = self.sets[name], clone(model)
         if model.masks == "auto":
             model.masks = "predicted" if data[0].masks is None else "given"
-        if getattr(model, "n_segments", 0) == 8 and all(len(t) == 1 for t in data):
-            model.set_params(n_segments=1)  # eight copies of a still give the same distances
+        if all(len(t) == 1 for t in data):  # for stills these make no difference, except in time
+            model.set_params(**{k: 1 for k in ("n_segments", "max_frames") if k in model.get_params()})
         key = f"{name} {type(model).__name__} {model.settings()} {rerank}"
         if key not in self._done:
             print(f"{name}: {model}", file=sys.stderr)

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/explore/09_names.ipynb #d4cc364f
-from importlib import import_module
-from typing import Any
+# %% ../../nbs/explore/09_names.ipynb #5e88fbd5
+import lazy_loader
 
 _HOMES = {
     "workbench": ["lab"],
@@ -17,14 +16,4 @@ _HOMES = {
     "pattern_widget": ["pattern_explorer"],
     "matching_widgets": ["xqda_explorer", "svm_explorer", "ranking_explorer", "reranking_explorer"],
 }
-
-# %% ../../nbs/explore/09_names.ipynb #39c3e91a
-def __dir__() -> list[str]:
-    return [name for names in _HOMES.values() for name in names]
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"star_reid.explore.{home}"), name)
-    raise AttributeError(f"module 'star_reid.explore' has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach("star_reid.explore", submod_attrs=_HOMES)

@@ -23,7 +23,7 @@ from .charts import chart, plot
 from .explorer import Explorer, Picture, choice, slider, steps
 from ..vision.masks import each_masked
 
-# %% ../../nbs/explore/06_pattern_widget.ipynb #8d9b7614
+# %% ../../nbs/explore/06_pattern_widget.ipynb #4f61cedc
 def _inked(pattern: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
     ink = (pattern > 0) * (0.3 + 0.7 * np.log1p(pattern) / max(np.log1p(pattern.max()), 1))
     image = (240 + ink[..., None] * (np.array(colour) - 240)).astype(np.uint8)
@@ -67,10 +67,10 @@ def pattern_explorer(data: Any = None) -> Explorer:
         )
         plot(values, (FEATURES, pair_features_plain(r, t)))
 
-    last = len(tracklets) - 1
+    first, last = 6 * (data is None), len(tracklets) - 1
     controls = dict(
-        reference=slider("reference", 0, 0, last),
-        test=slider("test", min(1, last), 0, last),
+        reference=slider("reference", first, 0, last),
+        test=slider("test", min(first + 1, last), 0, last),
         split=choice("split", "fixed", SPLITS),
         bins=steps("bins", 32, [4, 8, 16, 32, 64]),
         threshold=slider("threshold", 3, 0, 50),

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['CDPM']
 
-# %% ../../nbs/methods/05_cdpm.ipynb #c16e7a36
+# %% ../../nbs/methods/05_cdpm.ipynb #5885246d
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,28 @@ from .cache import Description
 from .estimators import Method
 from ..vision.masks import each_masked
 
-# %% ../../nbs/methods/05_cdpm.ipynb #accccefa
+# %% ../../nbs/methods/05_cdpm.ipynb #158dd027
+@dataclass(eq=False, repr=False)
 class CDPM(Method):
-    """Colour distribution patterns, matched by an SVM.
+    "Colour distribution patterns, matched by an SVM."
 
-    `kernel` is "linear", "poly", "rbf" or "sigmoid". `pure` and `exceptions` name the people of the
-    training groups, which are otherwise derived from the labels. At most `max_pairs` pairs train it.
-    """
+    kernel: str = "rbf"  # or "linear", "poly", "sigmoid"
+    degree: int = 1
+    C: float = 1.0
+    n_jobs: int | None = -1
+    _: KW_ONLY
+    masks: str = "auto"
+    split: str = "fixed"
+    bins: int = 32
+    threshold: float = 3
+    ab_range: float = 128
+    relative: bool = True  # whether equation 8 divides
+    pure: Sequence[Any] | None = None  # the people of the training groups; None derives them from the labels
+    exceptions: Sequence[Any] | None = None
+    self_pairs: bool = False
+    max_pairs: int = 4000
+    seed: int = 0
+    cache: bool = True
 
     matcher_params = (
         "kernel",
@@ -38,37 +54,6 @@ class CDPM(Method):
         "max_pairs",
         "seed",
     )
-
-    def __init__(
-        self,
-        kernel: str = "rbf",
-        degree: int = 1,
-        C: float = 1.0,
-        n_jobs: int | None = -1,
-        *,
-        masks: str = "auto",
-        split: str = "fixed",
-        bins: int = 32,
-        threshold: float = 3,
-        ab_range: float = 128,
-        relative: bool = True,
-        pure: Sequence[Any] | None = None,
-        exceptions: Sequence[Any] | None = None,
-        self_pairs: bool = False,
-        max_pairs: int = 4000,
-        seed: int = 0,
-        cache: bool = True,
-    ) -> None:
-        self.kernel, self.degree, self.C, self.relative = kernel, degree, C, relative
-        self.masks, self.split, self.bins, self.threshold, self.ab_range = (
-            masks,
-            split,
-            bins,
-            threshold,
-            ab_range,
-        )
-        self.pure, self.exceptions, self.max_pairs, self.seed = pure, exceptions, max_pairs, seed
-        self.self_pairs, self.n_jobs, self.cache = self_pairs, n_jobs, cache
 
     def describe_one(self, tracklet: Tracklet) -> Description:
         histograms = [

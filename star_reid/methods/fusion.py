@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['good_frames', 'Fusion']
 
-# %% ../../nbs/methods/06_fusion.ipynb #20a0ebe1
+# %% ../../nbs/methods/06_fusion.ipynb #59a6c3a5
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import numpy as np
@@ -59,31 +60,26 @@ def _layouts(name: str, height: int) -> list[tuple[np.ndarray, tuple[int, int, i
     )
     return [(heights, (1, len(heights), BINS), 0.5)] * 2
 
-# %% ../../nbs/methods/06_fusion.ipynb #d7cc1a19
+# %% ../../nbs/methods/06_fusion.ipynb #797764bb
+@dataclass(eq=False, repr=False)
 class Fusion(Method):
-    "LOMO and GOG of up to `max_frames` good frames, with a `custom` descriptor if given, matched by an ensemble."
+    "LOMO and GOG of the good frames, with a `custom` descriptor if given, matched by an ensemble."
+
+    descriptors: Sequence[str] = ("lomo", "gog")
+    custom: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    n_jobs: int | None = -1
+    _: KW_ONLY
+    masks: str = "auto"
+    size: Size | None = None
+    max_frames: int = 32
+    mirror: bool = True
+    bands: int = 4
+    hubs: float = 0.25
+    regulariser: float = 0.0005
+    n_components: int | None = None
+    cache: bool = True
 
     matcher_params = ("bands", "hubs", "regulariser", "n_components")
-
-    def __init__(
-        self,
-        descriptors: Sequence[str] = ("lomo", "gog"),
-        custom: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-        n_jobs: int | None = -1,
-        *,
-        masks: str = "auto",
-        size: Size | None = None,
-        max_frames: int = 32,
-        mirror: bool = True,
-        bands: int = 4,
-        hubs: float = 0.25,
-        regulariser: float = 0.0005,
-        n_components: int | None = None,
-        cache: bool = True,
-    ) -> None:
-        self.descriptors, self.custom, self.max_frames, self.mirror = descriptors, custom, max_frames, mirror
-        self.bands, self.hubs, self.regulariser, self.n_components = bands, hubs, regulariser, n_components
-        self.masks, self.size, self.n_jobs, self.cache = masks, size, n_jobs, cache
 
     def describe_one(self, tracklet: Tracklet) -> Description:
         frames, masks = prepare(tracklet, self.masks, working_size(self.size))

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MATCHERS', 'AlignedPooling', 'STAR', 'TAPR']
 
-# %% ../../nbs/methods/04_star.ipynb #d8687a0a
+# %% ../../nbs/methods/04_star.ipynb #0fe6a8be
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -25,27 +26,47 @@ from ..star.splomo import SPLOMO_BLOCKS, splomo
 from ..star.tracking import Tracks
 from ..vision.masks import prepare
 
-# %% ../../nbs/methods/04_star.ipynb #1e8dae7f
+# %% ../../nbs/methods/04_star.ipynb #80452e77
 MATCHERS = ("xqda", "svm", "euclidean")
 
 
-class AlignedPooling(Method):
+@dataclass(eq=False, repr=False)
+class _Parameters(Method):
+    lam: float | None = None  # λ; None adapts to the walker, or is 17 for the paper's selector
+    n_segments: int = 8  # M
+    pooling: str = "avg"
+    n_superpixels: int = 100
+    matcher: str = "xqda"
+    n_jobs: int | None = -1
+    _: KW_ONLY
+    masks: str = "auto"
+    selector: str = "gait"  # or "paper", or "all" to pool every frame, unaligned
+    size: Size | None = None  # the working (width, height)
+    smoothing: float = 0.36  # seconds
+    compactness: float = 20
+    retinex: float = 0.5
+    regulariser: float = 0.001
+    n_components: int | None = None
+    cache: bool = True
+
+    matcher_params = ("matcher", "regulariser", "n_components")
+
+    def check(self) -> None:
+        super().check()
+        working_size(self.size)
+        check_choice("selector", self.selector, (*SELECTORS, "all"))
+        check_choice("pooling", self.pooling, POOLINGS)
+        check_number("lam", 0 if self.lam is None else self.lam, 0)
+        check_number("n_segments", self.n_segments, 1, 128, whole=True)
+        check_number("n_superpixels", self.n_superpixels, 1, 2000, whole=True)
+        check_number("smoothing", self.smoothing, 0, 2)
+        check_number("compactness", self.compactness, 0.1, 1000)
+
+# %% ../../nbs/methods/04_star.ipynb #b3324d51
+class AlignedPooling(_Parameters):
     "What STAR and TAPR share: everything but how a frame is counted."
 
     blocks: ClassVar[tuple[slice, ...]]
-    matcher_params = ("matcher", "regulariser", "n_components")
-    lam: float | None
-    n_segments: int
-    pooling: str
-    n_superpixels: int
-    matcher: str
-    selector: str
-    size: Size | None
-    smoothing: float
-    compactness: float
-    retinex: float
-    regulariser: float
-    n_components: int | None
 
     def prepare(self, tracklet: Tracklet) -> tuple[np.ndarray, np.ndarray]:
         return prepare(tracklet, self.masks, working_size(self.size))
@@ -79,48 +100,14 @@ class AlignedPooling(Method):
             return StripSVM(PairSVM(), n_strips(working_size(self.size)[1]))
         return XQDA(self.regulariser, self.n_components) if self.matcher == "xqda" else Matcher()
 
-    def check(self) -> None:
-        super().check()
-        working_size(self.size)
-        check_choice("selector", self.selector, (*SELECTORS, "all"))
-        check_choice("pooling", self.pooling, POOLINGS)
-        check_number("lam", 0 if self.lam is None else self.lam, 0)
-        check_number("n_segments", self.n_segments, 1, 128, whole=True)
-        check_number("n_superpixels", self.n_superpixels, 1, 2000, whole=True)
-        check_number("smoothing", self.smoothing, 0, 2)
-        check_number("compactness", self.compactness, 0.1, 1000)
-
-# %% ../../nbs/methods/04_star.ipynb #35aa235f
+# %% ../../nbs/methods/04_star.ipynb #c64bf514
+@dataclass(eq=False, repr=False, kw_only=True)
 class STAR(AlignedPooling):
-    "Superpixel-based temporally aligned representation. `size` is the working (width, height)."
+    "Superpixel-based temporally aligned representation."
 
+    retinex: float = 0.75
+    overlap: float = 0.8  # T_O
     blocks = SPLOMO_BLOCKS
-
-    def __init__(
-        self,
-        lam: float | None = None,
-        n_segments: int = 8,
-        pooling: str = "avg",
-        n_superpixels: int = 100,
-        matcher: str = "xqda",
-        n_jobs: int | None = -1,
-        *,
-        masks: str = "auto",
-        selector: str = "gait",
-        size: Size | None = None,
-        smoothing: float = 0.36,
-        compactness: float = 20,
-        overlap: float = 0.8,
-        retinex: float = 0.75,
-        regulariser: float = 0.001,
-        n_components: int | None = None,
-        cache: bool = True,
-    ) -> None:
-        self.lam, self.selector, self.smoothing = lam, selector, smoothing
-        self.n_segments, self.pooling = n_segments, pooling
-        self.n_superpixels, self.compactness, self.overlap = n_superpixels, compactness, overlap
-        self.matcher, self.regulariser, self.n_components = matcher, regulariser, n_components
-        self.masks, self.size, self.retinex, self.n_jobs, self.cache = masks, size, retinex, n_jobs, cache
 
     def count(self, frames: np.ndarray, masks: np.ndarray) -> np.ndarray:
         return splomo(
@@ -132,36 +119,13 @@ class STAR(AlignedPooling):
             retinex=self.retinex,
         )
 
-# %% ../../nbs/methods/04_star.ipynb #dc31e1bc
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class TAPR(AlignedPooling):
-    "Temporally aligned pooling of LOMO. Its parameters are STAR's, and superpixels serve only for tracking."
+    "Temporally aligned pooling of LOMO. Superpixels serve only for tracking."
 
+    masks: str = "none"
     blocks = LOMO_BLOCKS
-
-    def __init__(
-        self,
-        lam: float | None = None,
-        n_segments: int = 8,
-        pooling: str = "avg",
-        n_superpixels: int = 100,
-        matcher: str = "xqda",
-        n_jobs: int | None = -1,
-        *,
-        masks: str = "none",
-        selector: str = "gait",
-        size: Size | None = None,
-        smoothing: float = 0.36,
-        compactness: float = 20,
-        retinex: float = 0.5,
-        regulariser: float = 0.001,
-        n_components: int | None = None,
-        cache: bool = True,
-    ) -> None:
-        self.lam, self.selector, self.smoothing = lam, selector, smoothing
-        self.n_segments, self.pooling = n_segments, pooling
-        self.n_superpixels, self.compactness = n_superpixels, compactness
-        self.matcher, self.regulariser, self.n_components = matcher, regulariser, n_components
-        self.masks, self.size, self.retinex, self.n_jobs, self.cache = masks, size, retinex, n_jobs, cache
 
     def count(self, frames: np.ndarray, masks: np.ndarray) -> np.ndarray:
         return lomo(frames, masks, retinex=self.retinex)

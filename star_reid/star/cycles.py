@@ -15,9 +15,9 @@ from ..data.checks import check_number
 from ..data.pictures import montage, png, spotlight
 from .tracking import Tracks, draw_curves
 
-# %% ../../nbs/star/01_cycles.ipynb #73cc92c0
+# %% ../../nbs/star/01_cycles.ipynb #d2040360
 def smooth(curve: np.ndarray, window: float) -> np.ndarray:
-    "One `curve`, or a row of them each, after local least-squares parabolas over about `window` frames."
+    "`curve` (..., T) after local least-squares parabolas over about `window` frames."
     odd = min(int(window) // 2 * 2 + 1, (curve.shape[-1] - 1) // 2 * 2 + 1)
     return savgol_filter(curve, odd, 2) if odd > 3 else curve
 
