@@ -38,7 +38,8 @@ Cells are rank 1 ± its standard deviation. One set of defaults serves every dat
 - **From the tables below:** the mask threshold, Retinex strengths, CDPM's split, and Fusion's parts. Fusion's
   regulariser, its changes to GOG and its softened lengths were compared on the same people.
 - **Compactness** 20 lies between scikit-image's 10 and the 40 of STAR's released code; it matters little.
-- **The gait selector's constants** were set on walkers, with the sequences of iLIDS-VID's people 1 to 10 as a check."""
+- **The gait selector's constants** were set by how often its cycle is right, on walkers and on the sequences of
+  iLIDS-VID's training people 1, 2, 4, 5, 8, 9 and 10. Those of people 3, 6 and 7 were also in view, as a check."""
 
 
 def defaults_page(root: str | None) -> str:

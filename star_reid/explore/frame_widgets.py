@@ -62,7 +62,7 @@ def walker_explorer(tracklet: Tracklet | None = None) -> Explorer:
 # %% ../../nbs/explore/03_frame_widgets.ipynb #87a03644
 def superpixel_explorer(tracklet: Tracklet | None = None) -> Explorer:
     "Count and compactness, with the mask and the overlap threshold showing which superpixels are kept."
-    frames, masks = prepare(tracklet or walker(3))
+    frames, masks = prepare(tracklet) if tracklet else prepare(walker(3), "predicted")
     picture, caption = Picture(), w.HTML(layout=dict(width="100%"))
 
     def draw(frame: int, count: int, compactness: int, overlap: float) -> None:

@@ -19,7 +19,9 @@ def leg_evidence(frames: np.ndarray, masks: np.ndarray) -> np.ndarray:
     colours = bins[..., 0].astype(np.uint16) * 256 + (bins[..., 1] * 16 + bins[..., 2])
     on, seen = np.bincount(colours[masks], minlength=16**3), np.bincount(colours.ravel(), minlength=16**3)
     record = (on / (seen + 3)).astype(np.float32)[colours]
-    return record * np.where(masks, np.float32(1), np.float32(0.3) * record)
+    if masks.any():
+        record = np.minimum(record / np.percentile(record[masks], 80), 1)
+    return record * np.where(masks, np.float32(1), np.float32(0.6) * record)
 
 # %% ../../nbs/star/02_gait.ipynb #1e24514b
 def leg_spread(evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,9 +17,9 @@ from tqdm.auto import trange
 from .mask_examples import example
 
 # %% ../../nbs/vision/04_mask_training.ipynb #4eb5aef9
-def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+def conv(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
     "Convolution, batch normalisation and ReLU."
-    layer = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+    layer = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU())
 
 
@@ -30,7 +30,7 @@ class MaskNet(nn.Module):
         super().__init__()
         self.down = nn.ModuleList(
             [
-                conv(3, 16, 2),
+                conv(3, 16, 2, size=2),
                 conv(16, 32, 2),
                 nn.Sequential(conv(32, 32, 2), conv(32, 32)),
                 nn.Sequential(conv(32, 64, 2), conv(64, 64), conv(64, 32)),
