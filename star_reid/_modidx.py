@@ -861,6 +861,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'star_reid/vision/masks.py'),
                                         'star_reid.vision.masks.iou': ('vision/masks.html#iou', 'star_reid/vision/masks.py'),
                                         'star_reid.vision.masks.log_odds': ('vision/masks.html#log_odds', 'star_reid/vision/masks.py'),
+                                        'star_reid.vision.masks.packed': ('vision/masks.html#packed', 'star_reid/vision/masks.py'),
                                         'star_reid.vision.masks.person_masks': ( 'vision/masks.html#person_masks',
                                                                                  'star_reid/vision/masks.py'),
                                         'star_reid.vision.masks.prepare': ('vision/masks.html#prepare', 'star_reid/vision/masks.py')},

@@ -23,7 +23,7 @@ Images = np.ndarray | list[np.ndarray]  # one array when the images share a size
 
 def gather(images: list[np.ndarray]) -> Images:
     "`images` as one array if their sizes allow it."
-    return np.stack(images) if len({image.shape for image in images}) == 1 else images
+    return np.array(images) if len({image.shape for image in images}) == 1 else images
 
 
 def check_frames(frames: Any) -> Images:

@@ -89,7 +89,7 @@ def _other_ratios(video: np.ndarray, rounds: int) -> list[list[str]]:
         CDPM(cache=False).describe([Tracklet(frame) for frame in video[:40]]),
         np.arange(len(video[:40])),
     )
-    stack, crowd = X.reshape(len(X), 6, 32, 32), [Tracklet(video)] * 16
+    stack, crowd = X.reshape(len(X), 6, 32, 32), [Tracklet(video)] * 32
     jobs = dict(
         plain=lambda: [pair_features_plain(r, t) for r in stack for t in stack],
         fast=lambda: pair_features(X, X, each, each[:, None]),

@@ -7,6 +7,7 @@ __all__ = ['conv', 'MaskNet', 'batch', 'train', 'export']
 
 # %% ../../nbs/vision/04_mask_training.ipynb #f3e2d53f
 import warnings
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,9 @@ def train(photos: list[np.ndarray], steps: int = 16_000, seed: int = 0) -> tuple
 # %% ../../nbs/vision/04_mask_training.ipynb #584a2715
 def export(net: MaskNet, path: str | Path) -> None:
     "Write `net` as an ONNX file for one frame at a time."
+    net, first = deepcopy(net), nn.Conv2d(12, 16, 1, bias=False)
+    first.weight.data = net.get_parameter("down.0.0.weight").data.permute(0, 2, 3, 1).reshape(16, 12, 1, 1)
+    net.set_submodule("down.0.0", first)
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         # The tracing exporter records no source paths in the file.
-        torch.onnx.export(net, (torch.zeros(1, 3, 128, 64),), str(path), opset_version=13, dynamo=False)
+        torch.onnx.export(net, (torch.zeros(1, 12, 64, 32),), str(path), opset_version=13, dynamo=False)
