@@ -8,6 +8,7 @@ __all__ = ['Describe', 'stack', 'describe_all']
 # %% ../../nbs/methods/02_describing.ipynb #f0d5a6ff
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
@@ -39,8 +40,8 @@ def stack(
 
     if 4 * len(first) * count <= in_memory:
         array = np.empty((count, len(first)), np.float32)
-        for i, row in enumerate(checked()):
-            array[i] = row
+        with ThreadPoolExecutor(2) as copiers:  # the first write to fresh memory waits on the system
+            list(copiers.map(lambda numbered: array.__setitem__(*numbered), enumerate(checked())))
         return array
     with tempfile.TemporaryFile(dir=folder) as file:
         for row in checked():
