@@ -558,6 +558,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'star_reid/matching/reranking.py'),
                                               'star_reid.matching.reranking.nearest': ( 'matching/reranking.html#nearest',
                                                                                         'star_reid/matching/reranking.py'),
+                                              'star_reid.matching.reranking.neighbourhoods': ( 'matching/reranking.html#neighbourhoods',
+                                                                                               'star_reid/matching/reranking.py'),
                                               'star_reid.matching.reranking.reciprocal': ( 'matching/reranking.html#reciprocal',
                                                                                            'star_reid/matching/reranking.py'),
                                               'star_reid.matching.reranking.rerank': ( 'matching/reranking.html#rerank',

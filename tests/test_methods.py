@@ -196,3 +196,9 @@ def test_an_estimator_of_your_own_is_really_called():
             return np.equal.outer([t.person for t in queries], [t.person for t in gallery]) * 1.0
 
     assert list(sr.benchmark(Contrary(), DATA, trials=2).cmc) == [0, 0, 1]
+
+
+def test_reranking_does_little_harm_with_one_gallery_entry_each():
+    data, model = sr.load_dataset("walkers", n_people=60, n_frames=1), sr.STAR(n_segments=1)
+    before, after = (sr.benchmark(model, data, rerank=rerank) for rerank in (False, True))
+    assert after.rank(1) > before.rank(1) - 0.02

@@ -95,7 +95,8 @@ def search(model: Method, data: Dataset, split: Split, rows: Rows | None, rerank
     matcher, take = _fitted(model, data, split.train, rows)
     if rerank:
         everything = take(split.queries + split.gallery)
-        distances = reranking.rerank(matcher.distances(everything, everything), len(split.queries))
+        sizes = reranking.neighbourhoods([t.person for t in data.pick(split.train)])
+        distances = reranking.rerank(matcher.distances(everything, everything), len(split.queries), *sizes)
     else:
         distances = matcher.distances(take(split.queries), take(split.gallery))
     found = Search(data.pick(split.queries), data.pick(split.gallery), distances)

@@ -188,7 +188,7 @@ def results_page(root: str | None) -> str:
                 "Rank 1 with one part taken away.",
                 run.compare(fusion_parts(), everything),
                 "## Re-ranking",
-                "Fusion after k-reciprocal re-ranking with its paper's settings, which are meant for galleries with many entries of each person.",
+                "Fusion after k-reciprocal re-ranking, with neighbourhoods sized from the training labels. It needs many gallery entries of each person to gain much, and only MARS has those.",
                 table(["Data", "rank 1", "mAP"], reranked),
             ]
         )
