@@ -27,7 +27,7 @@ def test_notebook_runs(path, request, monkeypatch):
     weights = (ROOT / "star_reid/weights/person_masks.onnx").read_bytes()
     runner = Path(sys.executable).with_name("nbdev-test")
     done = subprocess.run(
-        [runner, "--path", path, "--n-workers", "0"], cwd=ROOT, capture_output=True, text=True, timeout=600
+        [runner, path, "--n-workers", "0"], cwd=ROOT, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0 and "Success." in done.stdout, done.stdout + done.stderr
     assert (ROOT / "star_reid/weights/person_masks.onnx").read_bytes() == weights
