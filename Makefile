@@ -19,6 +19,7 @@ check: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml "$$copy" && \
 	  (cd "$$copy" && "$(CURDIR)/$(BIN)/nbdev-export") && \
 	  diff -r -x __pycache__ -x weights -x py.typed "$$copy/star_reid" star_reid

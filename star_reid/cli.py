@@ -16,11 +16,10 @@ from typing import Any
 import click
 
 import star_reid as sr
-from .commands.evidence import bench, results
+from .commands.measuring import bench, prior, results
 from .commands.options import FILE, data_and_model, new_model, read_data, workers
-from .commands.prior import prior
 from .commands.searching import index, search, track
-from .data.writing import MODEL, PAGE, check_output, write_text
+from .util.writing import MODEL, PAGE, check_output, write_text
 
 # %% ../nbs/cli.ipynb #c908d701
 class _Commands(click.Group):
@@ -135,7 +134,7 @@ for _command in (index, search, track, results, bench, prior):
 @click.option("--without-answers", is_flag=True, help="Leave out the exercises' folded answers.")
 def notebooks(folder: Path, without_answers: bool) -> None:
     "Write the course into DIR. Files that are there already are left as they are."
-    from star_reid.course import write_course
+    from star_reid.explore.handouts import write_course
 
     written, kept = write_course(folder.expanduser(), answers=not without_answers)
     left = f", and left {len(kept)} that were there already as they were" if kept else ""
@@ -148,7 +147,8 @@ def notebooks(folder: Path, without_answers: bool) -> None:
 @click.option("--clear", is_flag=True, help="Delete every descriptor that no running job needs.")
 def cache(clear: bool) -> None:
     "Show or clear the cache of descriptors."
-    from star_reid.methods.cache import cache_folder, entries, size_cap, trim
+    from star_reid.pipeline.cache import entries, size_cap, trim
+    from star_reid.util.caching import cache_folder
 
     if clear:
         trim(0)

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 import star_reid as sr
-from star_reid.data import checks, spool
+from star_reid.data import tracks as tracks_module
 from star_reid.data.identities import check_identities
+from star_reid.util import parameters
 
 FRAMES = sr.walker(1, n_frames=12).frames
 UNTIDY = {
@@ -221,7 +222,7 @@ def test_each_track_has_its_own_stride(clip):
 
 def test_a_track_past_the_limit_is_divided(numbered, monkeypatch):
     folder = numbered(range(1, 6))
-    monkeypatch.setattr(checks, "MAX_FRAMES", 3)
+    monkeypatch.setattr(parameters, "MAX_FRAMES", 3)
     assert levels(sr.read_tracks(folder, rows(range(1, 6)))) == [[1, 2, 3], [4, 5]]
 
 
@@ -247,7 +248,7 @@ def test_ids_shared_between_videos(clip, tmp_path):
 
 def test_crops_on_disk_are_the_same_and_leave_no_file(clip, cache, monkeypatch):
     [held] = sr.read_tracks(clip, rows(range(1, 13)))
-    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(tracks_module, "MOST_IN_MEMORY", 0)
     [track] = sr.read_tracks(clip, rows(range(1, 13)))
     clip.unlink()
     with ThreadPoolExecutor(4) as threads:

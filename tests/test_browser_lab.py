@@ -9,7 +9,7 @@ from browser import until
 from playwright.sync_api import expect
 
 import star_reid as sr
-from star_reid.explore.lab_layout import TABS
+from star_reid.explore.tuning.lab import TABS
 
 SETUP = """import threading, numpy as np, star_reid as sr
 from star_reid.explore import lab

@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 import star_reid as sr
 from star_reid.data.scenes import HEIGHT, WIDTH, scene
-from star_reid.explore.marks import Marks
-from star_reid.explore.search_pages import gallery_page
+from star_reid.explore.review.marks import Marks
+from star_reid.explore.review.search_pages import gallery_page
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PEOPLE = 6  # person p is entry p - 1 at the door, and entry PEOPLE + p - 1 in the hall

@@ -13,7 +13,7 @@ import pytest
 from joblib import parallel_config
 
 import star_reid as sr
-from star_reid.methods import cache as caching
+from star_reid.pipeline import cache as caching
 
 DATA = sr.load_dataset("walkers", n_people=3, n_frames=2)
 TRUTH = sr.STAR(cache=False).describe(DATA)
@@ -37,7 +37,7 @@ def test_entries_are_reused_and_keyed(cache, monkeypatch):
     before = stored(cache)
     assert np.array_equal(sr.STAR(matcher="svm", n_jobs=1).describe(DATA), TRUTH) and stored(cache) == before
     sr.STAR(pooling="max").describe(DATA)
-    monkeypatch.setattr(caching, "CODE_VERSION", "edited")
+    monkeypatch.setattr(caching, "code_version", lambda: "edited")
     sr.STAR().describe(DATA)
     assert len(stored(cache)) == 3 * len(DATA)
 

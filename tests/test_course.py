@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 from warm import run_script
 
-from star_reid.course import course_files
+from star_reid.explore.handouts import course_files
 
 ROOT = Path(__file__).parent.parent
 COURSE = [source.removeprefix("nbs/") for source in course_files() if source.endswith(".ipynb")]
@@ -79,7 +79,7 @@ def site(tmp_path_factory):
 def test_a_copy_runs_and_its_exercises_tell_right_from_wrong(name, site, request):
     if "on_ward" in name:
         request.getfixturevalue("research")
-    if "08_learned" in name:
+    if "learned_features" in name:
         pytest.importorskip("transformers", reason="needs the deep extra")
     said = study(site, site.with_name("course") / name)
     assert int(re.search(r"Success: (\d+)", said)[1]) >= (2 if name in CHAPTERS else 0)
@@ -108,7 +108,7 @@ def test_without_answers_and_never_over_a_students_work(site, tmp_path):
 
 
 def test_editing_a_copy_changes_the_cells_below(site, tmp_path):
-    notebook = json.loads((site.with_name("course") / "evaluation/00_metrics.ipynb").read_text())
+    notebook = json.loads((site.with_name("course") / "course/02_scores.ipynb").read_text())
     [cell] = [
         cell
         for cell in notebook["cells"]

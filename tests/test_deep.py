@@ -19,9 +19,9 @@ from click.testing import CliRunner
 import star_reid as sr
 from star_reid.cli import main
 from star_reid.data.walkers import walker, walkers
-from star_reid.methods.tokens import Tokens
-from star_reid.vision import layers, networks
-from star_reid.vision.layers import DINOV2, patch_tokens
+from star_reid.steps.descriptors import Tokens
+from star_reid.vision import networks
+from star_reid.vision.networks import DINOV2, patch_tokens
 
 pytestmark = pytest.mark.skipif(not networks.installed(), reason="needs the deep extra")
 
@@ -109,7 +109,7 @@ def test_tokens_are_the_librarys_in_either_data_type(dtype, tolerance, monkeypat
     with torch.inference_mode():
         states = transformers.AutoModel.from_pretrained(folder)(**pixels, output_hidden_states=True)
     monkeypatch.setattr(networks, "fast_dtype", lambda device: getattr(torch, dtype))
-    monkeypatch.setattr(layers, "_listened_to", layers._listened_to.__wrapped__)
+    monkeypatch.setattr(networks, "_listened_to", networks._listened_to.__wrapped__)
     for layer, tokens in zip((4, 8), patch_tokens([frame], (4, 8))[0], strict=True):
         wanted = states.hidden_states[layer][0, 1:].numpy().reshape(16, 6, 384)
         assert relative_error(tokens, wanted) < tolerance
@@ -141,7 +141,7 @@ def test_tokens_alone_tell_walkers_apart_far_better_than_chance():
     )  # chance: 0.1
 
 
-@pytest.mark.parametrize("family", layers.FAMILIES)
+@pytest.mark.parametrize("family", networks.FAMILIES)
 def test_every_family_that_is_offered_gives_tokens(family, tmp_path):
     import torch
     import transformers

@@ -17,8 +17,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import star_reid as sr
 from star_reid import steps
 from star_reid.data.datasets import Dataset, across, any_cameras
-from star_reid.evaluation.comparisons import paired
-from star_reid.methods.describing import stack
+from star_reid.evaluation.intervals import paired
+from star_reid.pipeline.batch import stack
 
 DATA = sr.load_dataset("walkers", n_people=12, n_frames=1)
 PEOPLE = [t.person for t in DATA]

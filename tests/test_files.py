@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import star_reid as sr
-from star_reid.data import checks, files
+from star_reid.data import files
+from star_reid.util import parameters
 
 SOMEONE = sr.walker(1, n_frames=12)
 FRAMES = SOMEONE.frames
@@ -72,7 +73,7 @@ def test_limits(tmp_path, write_frames, monkeypatch):
     Image.new("1", (9000, 8000)).save(tmp_path / "huge.png")
     with pytest.raises(ValueError, match=r"huge.png.*limit"):
         sr.read_tracklet(tmp_path / "huge.png")
-    monkeypatch.setattr(checks, "MAX_FRAMES", 11)
+    monkeypatch.setattr(parameters, "MAX_FRAMES", 11)
     for path in (write_frames(tmp_path / "long", FRAMES), write_pages(tmp_path / "long.tif", FRAMES)):
         with pytest.raises(ValueError, match=r"long.*limit"):
             sr.read_tracklet(path)

@@ -17,13 +17,12 @@ from joblib import parallel_config
 from PIL import Image
 
 import star_reid as sr
-from star_reid.data import spool
+from star_reid.data import tracks as tracks_module
 from star_reid.data.scenes import frame_of, scene
-from star_reid.evidence.finding import true_boxes
+from star_reid.evidence.track_scores import score_tracks, true_boxes
 from star_reid.search.box_files import boxes_of
 from star_reid.search.detectors import Network
 from star_reid.search.finding import find_boxes, write_boxes
-from star_reid.search.track_scores import score_tracks
 from star_reid.vision import networks
 
 needs_deep = pytest.mark.skipif(not networks.installed(), reason="needs the deep extra")
@@ -74,7 +73,7 @@ def described(tracklets):
     ]
 
 
-def journals(cache):
+def checkpoints(cache):
     return list(cache.glob("detections/*"))
 
 
@@ -83,7 +82,7 @@ def test_background_without_the_extra(street, monkeypatch, capsys, tmp_path, cac
     monkeypatch.setattr(networks, "installed", lambda: False)
     tracklets = sr.find_tracks(video, every=3)
     said = capsys.readouterr()
-    assert "background subtraction" in said.err and said.out == "" and not journals(cache)
+    assert "background subtraction" in said.err and said.out == "" and not checkpoints(cache)
     scores = score_tracks(boxes_of(tracklets), truth)
     assert scores.recall > 0.85 and scores.purity > 0.97 and set(scores.main.values()) == {1, 2, 3}
     for t in tracklets:
@@ -224,24 +223,25 @@ def test_only_a_run_of_the_same_job_is_resumed(blocks, cache, change, monkeypatc
         detector = Stopping(101 if change == "setting" else 100)
     found = find_boxes(folder, detector, resume=change != "no resuming")
     assert Stopping.calls >= 24 if change else Stopping.calls <= 8
-    assert found.equals(find_boxes(folder, detector, resume=False)) and (change or not journals(cache))
+    assert found.equals(find_boxes(folder, detector, resume=False)) and (change or not checkpoints(cache))
 
 
 def test_a_killed_process_resumes(street, cache, capsys):
     script = """if True:
         import os, signal, sys
-        from star_reid.search import finding, resuming
-        add = resuming.Journal.add
-        resuming.Journal.add = lambda self, n, boxes: add(self, n, boxes) if n < 100 else os.kill(os.getpid(), 9)
+        from star_reid.search import finding
+        from star_reid.search import checkpoints
+        add = checkpoints.Checkpoint.add
+        checkpoints.Checkpoint.add = lambda self, n, boxes: add(self, n, boxes) if n < 100 else os.kill(os.getpid(), 9)
         finding.find_tracks(sys.argv[1], "background", every=3)
     """
     assert subprocess.run([sys.executable, "-c", script, street[0]]).returncode == -signal.SIGKILL
     resumed = find_boxes(street[0], "background", every=3)
-    assert "Resuming: 33 frames" in capsys.readouterr().err and not journals(cache)
+    assert "Resuming: 33 frames" in capsys.readouterr().err and not checkpoints(cache)
     assert resumed.equals(find_boxes(street[0], "background", every=3))
 
 
-def test_an_unusable_cache_costs_only_the_journal(blocks, tmp_path, monkeypatch):
+def test_an_unusable_cache_costs_only_the_checkpoint(blocks, tmp_path, monkeypatch):
     (tmp_path / "a file").touch()
     monkeypatch.setenv("STAR_REID_CACHE", str(tmp_path / "a file"))
     with pytest.warns(UserWarning, match="cannot be resumed"):
@@ -249,7 +249,7 @@ def test_an_unusable_cache_costs_only_the_journal(blocks, tmp_path, monkeypatch)
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(tracks_module, "MOST_IN_MEMORY", 0)
     Image.fromarray(np.kron(block_at(0), np.ones((2, 2, 1), np.uint8))).save(tmp_path / "frame.bmp")
     peaks = []
     for length in (20, 200):

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 import star_reid as sr
-from star_reid.data import exporting
+from star_reid.data import manifests
 from star_reid.data.datasets import Split
-from star_reid.data.exporting import write_dataset
+from star_reid.data.manifests import write_dataset
 
 SOMEONE = sr.walker(1, n_frames=12)
 FRAMES, MASKS = SOMEONE.frames, SOMEONE.masks
@@ -343,7 +343,7 @@ def test_a_failed_write_leaves_nothing(footage, tmp_path, monkeypatch, name):
     def disk_is_full(path):
         raise OSError("no space")
 
-    monkeypatch.setattr(exporting, "atomic", disk_is_full)
+    monkeypatch.setattr(manifests, "atomic", disk_is_full)
     with pytest.raises(OSError, match="no space"):
         write_dataset(data[:2], tmp_path / name)
     assert set(tmp_path.rglob("*")) == before

@@ -14,9 +14,9 @@ from sklearn.exceptions import NotFittedError
 
 import star_reid as sr
 from star_reid.data.scenes import scene
-from star_reid.methods import archives, priors
 from star_reid.search import gallery as galleries
-from star_reid.search import shelves
+from star_reid.steps import matchers
+from star_reid.util import archives
 
 WALKERS = [
     sr.Tracklet(t.frames, t.person, t.camera, t.masks, name=t.name)
@@ -94,7 +94,7 @@ def test_distances_are_the_models(name, tmp_path):
 
 def test_small_blocks_and_batches_change_nothing(model, monkeypatch, tmp_path):
     whole = sr.Gallery(model).add(KNOWN).search(QUERIES)
-    monkeypatch.setattr(shelves, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(galleries, "BLOCK_BYTES", 50)
     monkeypatch.setattr(galleries, "_BATCH", 3)
     monkeypatch.setattr(galleries, "_CELLS", 25)
     sr.Gallery(model).add(TRAINING[:4] + KNOWN).remove(range(4)).save(tmp_path / "g")
@@ -236,9 +236,9 @@ def test_a_gallery_of_ready_outlives_the_prior_that_made_it(tmp_path, monkeypatc
     sr.Gallery(sr.ready()).add(KNOWN[:3]).save(tmp_path / "g")
     later = {
         name: np.flip(array) if name.endswith("components_") else array
-        for name, array in priors._arrays().items()
+        for name, array in matchers._arrays().items()
     }
-    monkeypatch.setattr(priors, "_arrays", lambda: later)
+    monkeypatch.setattr(matchers, "_arrays", lambda: later)
     assert not np.allclose(sr.ready().distances(QUERIES[:2], KNOWN[:4]), expected, atol=0.01)
 
     sr.load_gallery(tmp_path / "g", n_jobs=1).add(KNOWN[3]).save(tmp_path / "g")

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 import star_reid as sr
 from star_reid.data.walkers import walker
-from star_reid.evidence.judging import as_one_gallery, pair_scores, rates, searches_of
+from star_reid.evidence.search_scores import as_one_gallery, pair_scores, rates, searches_of
 from star_reid.search import groups as grouping
 from star_reid.search.groups import groups
 from star_reid.search.likely import likely

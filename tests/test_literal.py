@@ -9,10 +9,10 @@ from PIL import Image
 import star_reid as sr
 from star_reid import steps
 from star_reid.explore import cycle_explorer, lab, tracking_explorer
-from star_reid.methods.roles import Clip
 from star_reid.star.cycles import best_cycle
 from star_reid.star.selection import track
 from star_reid.star.tracking import colour_histograms
+from star_reid.steps.roles import Clip
 
 WIDTH = 64
 

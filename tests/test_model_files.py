@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import star_reid as sr
-from star_reid.methods import archives
+from star_reid.util import archives
 
 DATA = sr.load_dataset("walkers", n_people=4, n_frames=1)
 SMALL = dict(size=(40, 40))

@@ -7,22 +7,10 @@ from pathlib import Path
 import pytest
 from warm import run_script
 
-from star_reid.course import course_files
+from star_reid.explore.handouts import course_files
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(p for p in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in p.parts)
-LAYERS = [
-    "data",
-    "vision",
-    "star",
-    "cdpm",
-    "matching",
-    "methods",
-    "evaluation",
-    "search",
-    "explore",
-    "evidence",
-]
 
 
 def cells(path):
@@ -45,7 +33,7 @@ def test_notebook_runs(path):
 
 
 def test_real_people_are_not_stored():
-    assert not any(cell.get("outputs") for cell in cells(ROOT / "nbs/lessons/04_on_ward.ipynb"))
+    assert not any(cell.get("outputs") for cell in cells(ROOT / "nbs/lessons/on_ward.ipynb"))
 
 
 def test_notebooks_stay_small():
@@ -63,14 +51,3 @@ def test_links_lead_somewhere():
         for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", text)
     ]
     assert len(links) > 100 and [link for link in links if not link.exists()] == []
-
-
-def test_imports_point_only_up_the_list():
-    for i, layer in enumerate(LAYERS):
-        for module in (ROOT / "star_reid" / layer).glob("*.py"):
-            source = module.read_text("utf-8")
-            assert set(re.findall(r"from (?:\.\.|star_reid\.)(\w+)", source)) <= {
-                *LAYERS[: i + 1],
-                "steps",
-            }, module
-            assert layer == "explore" or not re.search(r"(import|from) (plotly|ipywidgets)", source), module

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import star_reid as sr
 from star_reid.cli import main
-from star_reid.methods import cache as caching
+from star_reid.pipeline import cache as caching
 
 DATA = sr.load_dataset("walkers", n_people=3, n_frames=1)
 MODEL = sr.TAPR(n_segments=1)

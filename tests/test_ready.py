@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import star_reid as sr
-from star_reid.evidence.no_labels import with_labels_for
-from star_reid.methods import priors
+from star_reid.evidence.search_scores import with_labels_for
+from star_reid.steps import matchers
 
 DATA = sr.load_dataset("walkers", n_people=12, n_frames=1)
 FIRST, SECOND = DATA[::2], DATA[1::2]
@@ -51,9 +51,9 @@ def test_a_saved_model_keeps_its_distances_when_another_prior_ships(make, tmp_pa
     model.save(tmp_path / "a.model")
     other = {
         name: np.roll(array, 1, axis=-1) if name.endswith("components_") else array
-        for name, array in priors._arrays().items()
+        for name, array in matchers._arrays().items()
     }
-    monkeypatch.setattr(priors, "_arrays", lambda: other)
+    monkeypatch.setattr(matchers, "_arrays", lambda: other)
     assert not np.allclose(make().distances(FIRST, SECOND), before, atol=1e-3)
     assert np.allclose(sr.load_model(tmp_path / "a.model").distances(FIRST, SECOND), before, atol=1e-6)
 

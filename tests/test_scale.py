@@ -11,12 +11,13 @@ import star_reid as sr
 from star_reid import steps
 from star_reid.data.datasets import Dataset, Fixed, Split
 from star_reid.evaluation import benchmarks
-from star_reid.matching import reduction, reranking_kernel
-from star_reid.matching.distances import Matcher
+from star_reid.kernels import sparse_reranking
+from star_reid.matching import xqda_large
+from star_reid.matching.base import Matcher
 from star_reid.matching.ensemble import Ensemble, Part
 from star_reid.matching.reranking import rerank_plain, rerank_rows
-from star_reid.methods import cache as caching
-from star_reid.methods import describing
+from star_reid.pipeline import batch
+from star_reid.pipeline import cache as caching
 
 DATA = sr.load_dataset("walkers", n_people=12, n_frames=1)
 MODEL = sr.TAPR(n_segments=1, masks="given")
@@ -44,7 +45,7 @@ def reduce_early(monkeypatch):
 
     def start():
         for name, value in dict(EXACT=100, WIDTH=80).items():
-            monkeypatch.setattr(reduction, name, value)
+            monkeypatch.setattr(xqda_large, name, value)
 
     return start
 
@@ -53,15 +54,15 @@ def reduce_early(monkeypatch):
 def all_sets_are_large(monkeypatch):
     def start():
         monkeypatch.setattr(benchmarks, "IN_MEMORY", 0)
-        monkeypatch.setattr(describing, "IN_MEMORY", 400_000)
-        monkeypatch.setattr(reranking_kernel, "_BLOCK", 40)
+        monkeypatch.setattr(batch, "IN_MEMORY", 400_000)
+        monkeypatch.setattr(sparse_reranking, "_BLOCK", 40)
 
     return start
 
 
 @pytest.fixture
 def cache_despite_spies(monkeypatch):
-    monkeypatch.setattr("star_reid.methods.estimators.code_is_as_hashed", lambda: True)
+    monkeypatch.setattr("star_reid.pipeline.estimator.code_is_as_hashed", lambda: True)
 
 
 def halves():
@@ -76,7 +77,7 @@ def test_a_reduced_fit_is_near_the_exact_one_and_repeats(new, n_people, reduce_e
     reduce_early()
     reduced = new().fit(*training).distances(unseen, unseen)
     assert 1e-4 < (reduced - exact).std() / exact.std() < (0.1 if n_people == 20 else 0.25)
-    monkeypatch.setattr(reduction, "IN_MEMORY", 0)
+    monkeypatch.setattr(xqda_large, "IN_MEMORY", 0)
     assert np.allclose(new().fit(*training).distances(unseen, unseen), reduced, atol=1e-5)
 
 
@@ -98,7 +99,7 @@ def test_reducing_loses_nothing_of_degenerate_descriptors(odd, reduce_early):
 
 def test_a_large_part_is_never_copied_and_is_checked(reduce_early, monkeypatch):
     reduce_early()
-    monkeypatch.setattr(reduction, "IN_MEMORY", 0)
+    monkeypatch.setattr(xqda_large, "IN_MEMORY", 0)
     monkeypatch.setattr("star_reid.matching.ensemble._SAMPLE", 300)
     X, *labels = crowd(10_000, 1500)
     part = Part(np.arange(1500), 1, sr.XQDA())
@@ -109,8 +110,8 @@ def test_a_large_part_is_never_copied_and_is_checked(reduce_early, monkeypatch):
 
 
 def test_a_reduced_model_is_saved_like_any_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(reduction, "EXACT", 10)
-    monkeypatch.setattr(reduction, "WIDTH", 10)
+    monkeypatch.setattr(xqda_large, "EXACT", 10)
+    monkeypatch.setattr(xqda_large, "WIDTH", 10)
     model = sr.STAR(n_segments=1).fit(DATA)
     model.save(tmp_path / "model")
     assert np.array_equal(
@@ -121,8 +122,8 @@ def test_a_reduced_model_is_saved_like_any_other(tmp_path, monkeypatch):
 @pytest.mark.parametrize("spare", [1, 5])
 @pytest.mark.parametrize(("k1", "k2"), [(1, 1), (6, 2), (20, 6), (3, 90)])
 def test_reranking_in_blocks_is_the_plain_one_even_with_ties(k1, k2, spare, monkeypatch):
-    monkeypatch.setattr(reranking_kernel, "_BLOCK", 1000)
-    monkeypatch.setattr(reranking_kernel, "SPARE", spare)
+    monkeypatch.setattr(sparse_reranking, "_BLOCK", 1000)
+    monkeypatch.setattr(sparse_reranking, "SPARE", spare)
     rng = np.random.default_rng(0)
     points = rng.integers(5, size=(150, 3))
     table = cdist(points, points) - rng.integers(2, size=150)  # not symmetric, as with the hub correction
@@ -132,7 +133,7 @@ def test_reranking_in_blocks_is_the_plain_one_even_with_ties(k1, k2, spare, monk
 
 
 def test_a_benchmark_with_reranking_holds_no_square_table(monkeypatch):
-    monkeypatch.setattr(reranking_kernel, "_BLOCK", 2**16)
+    monkeypatch.setattr(sparse_reranking, "_BLOCK", 2**16)
     X, people, cameras = crowd(4000, 8, 100)
     pixel = np.zeros((1, 1, 1, 3), np.uint8)
     split = Split(list(range(1000)), list(range(1000, 1050)), list(range(1050, 4000)))

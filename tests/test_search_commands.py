@@ -21,7 +21,7 @@ from star_reid.cli import main
 from star_reid.commands import searching, sources
 from star_reid.commands.starting import TESTED_NUMBA
 from star_reid.data.scenes import frame_of, scene
-from star_reid.methods.estimators import Describer
+from star_reid.pipeline.estimator import Describer
 
 SIDES = ["left", "top", "width", "height"]
 FPS = 5

@@ -12,8 +12,9 @@ import star_reid as sr
 from star_reid.cli import main
 from star_reid.data.files import video_frames
 from star_reid.data.scenes import scene
-from star_reid.explore import search_lab, search_pages
-from star_reid.explore.search_pages import gallery_page
+from star_reid.explore import search_lab
+from star_reid.explore.review import search_pages
+from star_reid.explore.review.search_pages import gallery_page
 from star_reid.search.entries import entry_of
 from star_reid.search.gallery import Matches
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import star_reid as sr
-from star_reid.data import checks, files
+from star_reid.data import files
+from star_reid.util import parameters
 
 WALK = sr.walker(1, n_frames=48).frames
 FRAMES = WALK[:12]
@@ -211,6 +212,6 @@ def test_wanted_frames_from_two_clips_at_once(tmp_path):
 
 
 def test_a_long_clip_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "MAX_FRAMES", 11)
+    monkeypatch.setattr(parameters, "MAX_FRAMES", 11)
     with pytest.raises(ValueError, match=r"long.*limit"):
         sr.read_tracklet(write_video(tmp_path / "long.mp4", FRAMES))
