@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo lab test check export docs bench results
+.PHONY: demo lab test quick check export docs bench results
 
 demo: $(READY)
 	$(BIN)/star-reid demo
@@ -12,6 +12,9 @@ lab: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m quick
 
 # Style, types, and that star_reid/ is the export of nbs/. The export is made afresh in a copy,
 # because a deleted notebook leaves its module behind.
