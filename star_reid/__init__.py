@@ -8,6 +8,8 @@ __all__ = []
 # %% ../nbs/init.ipynb #3e27007c
 import lazy_loader
 
+from star_reid.steps.registry import METHOD_HOMES
+
 _HOMES = {
     "data.tracklets": ["Tracklet"],
     "data.datasets": ["Dataset"],
@@ -25,13 +27,8 @@ _HOMES = {
     "star.splomo": ["splomo"],
     "matching.xqda": ["XQDA"],
     "matching.reranking": ["rerank"],
-    "pipeline.estimator": ["Pipeline"],
-    "methods.star": ["STAR", "TAPR"],
-    "methods.cdpm": ["CDPM"],
-    "methods.fusion": ["Fusion"],
-    "methods.deep_fusion": ["DeepFusion"],
-    "methods.ready": ["ready", "Ready"],
-    "methods.model_files": ["load_model"],
+    "methods.ready": ["ready"],
+    "methods.loading": ["load_model"],
     "search.gallery": ["Gallery"],
     "search.gallery_files": ["load_gallery"],
     "search.finding": ["find_tracks"],
@@ -39,6 +36,8 @@ _HOMES = {
     "evaluation.benchmarks": ["benchmark"],
     "evaluation.comparisons": ["compare", "sweep"],
 }
+for _name, _module in METHOD_HOMES.items():
+    _HOMES.setdefault(_module, []).append(_name)
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     "star_reid", submodules=["steps", "explore"], submod_attrs=_HOMES
 )

@@ -72,7 +72,7 @@ def demo(out: Path) -> None:
 
 # %% ../nbs/cli.ipynb #b796fd1e
 @main.command()
-@data_and_model("star", "ready")
+@data_and_model("star")
 @click.option("--trials", type=int, help="Only the first N trials.")
 @click.option("--rerank", is_flag=True, help="Add k-reciprocal re-ranking, which uses all queries together.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -104,7 +104,7 @@ def benchmark(
 
 # %% ../nbs/cli.ipynb #4dd6bf76
 @main.command()
-@data_and_model("fusion")
+@data_and_model("fusion", must_learn=True)
 @click.option("--out", required=True, help="The model file to write.", **FILE)
 def train(
     method: str,

@@ -19,7 +19,7 @@ from click.testing import CliRunner
 import star_reid as sr
 from star_reid.cli import main
 from star_reid.data.walkers import walker, walkers
-from star_reid.steps.descriptors import Tokens
+from star_reid.steps.tokens import Tokens
 from star_reid.vision import networks
 from star_reid.vision.networks import DINOV2, patch_tokens
 

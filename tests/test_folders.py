@@ -87,7 +87,7 @@ def test_ambiguous_folders(footage, write_frames):
 def test_masks_must_match(footage, write_frames):
     for t in sr.load_dataset("folder", footage):
         write_frames(footage.with_name("my footage_masks") / t.person / t.camera, MASKS[:2, :100])
-    with pytest.raises(ValueError, match=r"cam [12]: mask 0 has shape"):  # whichever thread is first
+    with pytest.raises(ValueError, match=r"cam 1: mask 0 has shape"):
         sr.STAR().describe(sr.load_dataset("folder", footage))
     (footage.with_name("my footage_masks") / "p3" / "cam 2" / "2.png").unlink()
     with pytest.raises(FileNotFoundError, match=r"2.png has no mask"):

@@ -62,7 +62,7 @@ def all_sets_are_large(monkeypatch):
 
 @pytest.fixture
 def cache_despite_spies(monkeypatch):
-    monkeypatch.setattr("star_reid.pipeline.estimator.code_is_as_hashed", lambda: True)
+    monkeypatch.setattr("star_reid.pipeline.batch.code_is_as_hashed", lambda: True)
 
 
 def halves():

@@ -21,7 +21,7 @@ from star_reid.cli import main
 from star_reid.commands import searching, sources
 from star_reid.commands.starting import TESTED_NUMBA
 from star_reid.data.scenes import frame_of, scene
-from star_reid.pipeline.estimator import Describer
+from star_reid.pipeline.estimator import Method
 
 SIDES = ["left", "top", "width", "height"]
 FPS = 5
@@ -58,10 +58,8 @@ def home(made, tmp_path, monkeypatch):
 @pytest.fixture
 def described(monkeypatch):
     """The names of the tracklets that are described from here on."""
-    names, describe = [], Describer.describe
-    monkeypatch.setattr(
-        Describer, "describe", lambda m, ts: names.extend(t.name for t in ts) or describe(m, ts)
-    )
+    names, describe = [], Method.describe
+    monkeypatch.setattr(Method, "describe", lambda m, ts: names.extend(t.name for t in ts) or describe(m, ts))
     return names
 
 

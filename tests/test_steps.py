@@ -231,9 +231,8 @@ def test_an_error_inside_a_step_says_where():
 
 def test_a_subclass_is_honoured_everywhere_and_never_saved_as_ours(tmp_path):
     class TAPR(sr.TAPR):
-        def describe_one(self, tracklet):
-            values, notes = super().describe_one(tracklet)
-            return values[:700], notes
+        def pipeline(self):
+            return super().pipeline().set_params(descriptors=steps.Silhouettes(), masks="given")
 
     sr.TAPR().describe(DATA)  # the cache holds the stock descriptors
     scores = sr.benchmark(TAPR(), DATA)

@@ -17,6 +17,7 @@ from typing import Any
 import click
 
 import star_reid as sr
+from ..steps.registry import PRESETS, registered
 
 # %% ../../nbs/commands/options.ipynb #6a297d61
 def read_value(text: str) -> Any:
@@ -34,9 +35,7 @@ def read_settings(settings: tuple[str, ...], option: str) -> dict[str, Any]:
 
 
 def new_model(method: str, masks: str | None, settings: tuple[str, ...], no_cache: bool) -> Any:
-    from star_reid.methods.model_files import METHODS
-
-    model = METHODS[method](cache=not no_cache)
+    model = registered(PRESETS[method].name)(cache=not no_cache)
     for setting in (*([f"masks={masks}"] if masks else []), *settings):
         name, equals, text = setting.partition("=")
         if not equals or name not in model.get_params():
@@ -83,13 +82,14 @@ RUNNING = together(
 )
 
 
-def data_and_model(default_method: str, *more_methods: str) -> Callable[[Any], Any]:
+def data_and_model(default_method: str, must_learn: bool = False) -> Callable[[Any], Any]:
+    methods = [name for name, preset in PRESETS.items() if preset.learns or not must_learn]
     return together(
         click.argument("name"),
         click.argument("root", required=False),
         click.option(
             "--method",
-            type=click.Choice(["star", "tapr", "cdpm", "fusion", "deep", *more_methods], False),
+            type=click.Choice(methods, False),
             default=default_method,
             show_default=True,
         ),

@@ -23,12 +23,16 @@ from ..kernels.sparse_reranking import Rows, each_row
 from star_reid.matching.base import (
     Matcher,
     Measures,
+    as_first,
     as_ruler,
     check_matcher,
     compact,
+    copies_among,
+    first_copies,
     fitted_copy,
     ignores_rotation,
     match,
+    sampled,
     span,
     squared_distances,
 )
@@ -88,13 +92,13 @@ IN_MEMORY = 3000  # tracklets; a set of more is large
 
 def _between(ruler: Matcher, points: np.ndarray, kept: np.ndarray) -> Rows:
     "The rows of the table from `points` to what was `kept` of a gallery."
-    entries, offsets = ruler.points_and_offsets(kept)
+    (entries, offsets), first = ruler.points_and_offsets(kept), first_copies(kept)
 
     def rows_of(positions: np.ndarray) -> np.ndarray:
         distances = ruler.from_squares(squared_distances(points[positions], entries), offsets)
         if not np.isfinite(distances).all():
             raise ValueError("the matcher gave distances that are NaN or infinite")
-        return distances
+        return as_first(distances, first, axis=1)
 
     return rows_of
 
@@ -123,16 +127,22 @@ class OnFeatures:
             return move(self.rows(where))
         points = np.empty((len(where), point.shape[1]), np.result_type(point, np.float32))
         batches = list(gen_batches(len(where), max(batch.IN_MEMORY // first.nbytes, 1)))
+        samples = np.empty((len(where), sampled(first).shape[1]), first.dtype)
         for rows in tqdm(batches, "Projecting", unit="batch", delay=1, leave=False):
-            points[rows] = move(self.rows(where[rows]))
-        return points
+            X = self.rows(where[rows])
+            points[rows], samples[rows] = move(X), sampled(X)
+            del X  # before the next batch is read
+        return as_first(points, copies_among(samples, lambda i: self.rows([where[i]])))
 
     def distances(self, fitted: Any, queries: list[int], gallery: list[int]) -> np.ndarray:
         if len(self.data) <= IN_MEMORY or (ruler := as_ruler(fitted)) is None:
             return match(fitted, self.rows(queries), self.rows(gallery))
-        rows_of = _between(ruler, self._moved(ruler.transform, queries), self._moved(ruler.keep, gallery))
+        points = self._moved(ruler.transform, queries)
+        rows_of = _between(ruler, points, self._moved(ruler.keep, gallery))
         rows = each_row(rows_of, np.arange(len(queries)), len(gallery))
-        return np.fromiter(rows, np.dtype((float, len(gallery))), len(queries))
+        return as_first(
+            np.fromiter(rows, np.dtype((float, len(gallery))), len(queries)), first_copies(points)
+        )
 
     def among(self, fitted: Any, where: list[int]) -> Rows:
         "The rows of the table among the entries at `where`."
@@ -183,7 +193,7 @@ class OnDescriptors(OnFeatures):
 
     def rows(self, where: list[int]) -> np.ndarray:
         if len(self.data) > IN_MEMORY:
-            is_cached = self.model.cache and self.model.follows_recipe() and self.model.recipe().packaged
+            is_cached = self.model.cache and self.model.recipe().packaged
             if is_cached or not self.many_splits:
                 return self._described(where)
             if self._all is None:
@@ -243,8 +253,7 @@ def contestant(model: Any, data: Dataset, features: Any, fit: bool) -> OnFeature
         return OnTracklets(model, data)
     model.check()
     called = ("describe", "fit", "distances") if fit else ("describe", "distances")
-    overrides = any(getattr(type(model), name) is not getattr(Method, name) for name in called)
-    return OnTracklets(model, data) if overrides else OnDescriptors(model, data, fit)
+    return OnTracklets(model, data) if model.overrides(*called) else OnDescriptors(model, data, fit)
 
 # %% ../../nbs/evaluation/benchmarks.ipynb #19c2dbdb
 @dataclass(frozen=True)

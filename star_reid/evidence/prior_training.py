@@ -22,9 +22,9 @@ from ..matching.prior import PriorPart
 from ..matching.xqda import XQDA
 from ..methods.ready import branch_of
 from ..pipeline.estimator import Pipeline
-from ..steps.descriptors import Tokens
 from ..steps.matchers import WITH_PRIOR, columns_of
 from ..steps.roles import Layout
+from ..steps.tokens import Tokens
 from ..util.pictures import spaced
 
 # %% ../../nbs/evidence/prior_training.ipynb #30d06fca

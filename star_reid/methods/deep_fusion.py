@@ -13,8 +13,9 @@ from typing import Any
 
 from .fusion import Fusion
 from ..pipeline.estimator import Pipeline
-from ..steps.descriptors import Mirrored, Tokens
+from ..steps.descriptors import Mirrored
 from ..steps.roles import FrameDescriptor
+from ..steps.tokens import Tokens
 from ..util.parameters import number
 from ..vision.networks import DINOV2
 

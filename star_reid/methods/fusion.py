@@ -14,8 +14,7 @@ import numpy as np
 
 from ..data.tracklets import Size
 from ..pipeline.estimator import Pipeline, Preset
-from ..pipeline.runner import as_descriptor, as_step
-from ..steps.descriptors import FunctionDescriptor, Lomo, Mirrored
+from ..steps.descriptors import FunctionDescriptor, Lomo, Mirrored, as_descriptor, as_step
 from ..steps.matchers import ByBand, prior_name
 from ..steps.roles import FrameDescriptor, Prepare
 from ..steps.selectors import GoodFrames

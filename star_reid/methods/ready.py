@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..pipeline.estimator import Pipeline, Preset
-from ..steps.descriptors import Mirrored, Tokens
+from ..steps.descriptors import Mirrored
 from ..steps.matchers import WITH_PRIOR, ByPrior, prior_name
 from ..steps.roles import FrameDescriptor, Prepare
 from ..steps.selectors import GoodFrames
+from ..steps.tokens import Tokens
 from ..util.parameters import choice, like
 from ..vision.networks import DINOV2, require_extra
 
@@ -70,7 +71,6 @@ class Ready(Preset):
 
     def fit(self, tracklets: Any = None, y: Any = None) -> Self:
         "Learn nothing from the arguments. To learn from labels, fit a `Fusion`."
-        self.check()
         self.matcher_ = self.new_matcher().fit()
         self.identity_, self.trained_on_ = self.identity(), frozenset()
         return self

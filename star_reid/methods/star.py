@@ -21,7 +21,7 @@ from ..util.parameters import choice, like
 
 # %% ../../nbs/methods/star.ipynb #b678f1fc
 @dataclass(eq=False, repr=False)
-class AlignedPooling(Preset):
+class AlignedPooling(Preset, internal=True):
     "What STAR and TAPR share: everything but how a frame is counted."
 
     lam: float | None = like(WalkingCycle, "lam")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import all_estimators
 
-from .. import steps
-from ..matching.base import match
-from .runner import Recipe, finished, frame_rows, stand_in, stand_in_rows
+from ..matching.base import Matcher, match
+from ..matching.xqda import XQDA
+from .runner import Recipe, finished, stand_in, stand_in_rows
 from ..steps.roles import Clip, Selection
 from ..steps.settings import public_name
 
@@ -26,7 +26,7 @@ def answers(recipe: Recipe) -> Iterator[tuple[str, np.ndarray]]:
         yield f"selector {recipe.selector.name}", np.concatenate([[c.aligned, *c.positions] for c in chosen])
     for i, branch in enumerate(recipe.branches):
         if not branch.descriptor.packaged:
-            rows = frame_rows(branch.descriptor, Clip(stand_in(12), recipe.prepare), np.array([0, 4, 11]))
+            rows = Clip(stand_in(12), recipe.prepare).rows(branch.descriptor, np.array([0, 4, 11]))
             yield f"frame descriptor {branch.descriptor.name}", rows.ravel()
         if not (branch.pooling.packaged and branch.finish.packaged):
             rows = stand_in_rows(5 * branch.pooling.n_rows, recipe.row_layouts[i].width)
@@ -54,7 +54,7 @@ def agree(answer: np.ndarray, recorded: np.ndarray, rounding: float = 1e-3) -> b
 # %% ../../nbs/pipeline/own_code.ipynb #f8bf78ac
 def _makeable() -> dict[str, type]:
     "The only classes that a file may ask to have made."
-    return dict(all_estimators()) | {"XQDA": steps.XQDA, "Matcher": steps.Matcher}
+    return dict(all_estimators()) | {"XQDA": XQDA, "Matcher": Matcher}
 
 
 def _unchanged(value: Any, before: Any) -> bool:

@@ -19,7 +19,16 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..data.tracklets import Tracklet, check_tracklets
-from ..matching.base import Matcher, as_ruler, match, squared_distances
+from star_reid.matching.base import (
+    Matcher,
+    as_first,
+    as_ruler,
+    copies_among,
+    first_copies,
+    match,
+    sampled,
+    squared_distances,
+)
 from ..pipeline.cache import one_job
 from ..pipeline.estimator import Method
 from star_reid.search.entries import (
@@ -123,20 +132,29 @@ class PointShelf(Shelf):
     matcher: Matcher
 
     def kept(self, descriptors: np.ndarray) -> Block:
-        points, offsets = self.matcher.points_and_offsets(self.matcher.keep(descriptors))
+        points, offsets = self.matcher.points_and_offsets(
+            as_first(self.matcher.keep(descriptors), first_copies(descriptors))
+        )
         return block_of(np.array(points, np.float32), offsets)
 
     def asked(self, descriptors: np.ndarray) -> np.ndarray:
         points = np.asarray(self.matcher.transform(descriptors), float)
         if not np.isfinite(points).all():
             raise ValueError("the matcher gave values that are NaN or infinite")
-        return points
+        return as_first(points, first_copies(descriptors))
+
+    def _first_copies(self, positions: np.ndarray) -> np.ndarray:
+        "`first_copies` of the rows at the sorted `positions`."
+        samples = [sampled(block.rows)[held] for block, held in self._spread(positions) if len(held)]
+        return copies_among(np.vstack(samples), lambda i: self.take(positions[i : i + 1]).rows)
 
     def _exact(self, asked: np.ndarray, block: Block) -> np.ndarray:
         return self.matcher.from_squares(squared_distances(asked, block.rows), block.offsets)
 
     def distances(self, asked: np.ndarray) -> np.ndarray:
-        return np.hstack([self._exact(asked, block) for block in self.blocks])
+        table = np.hstack([self._exact(asked, block) for block in self.blocks])
+        table = as_first(table, self._first_copies(np.arange(table.shape[1])), axis=1)
+        return as_first(table, first_copies(asked))
 
     def screened(self, asked: np.ndarray, top: int) -> np.ndarray:
         offsets = np.concatenate([block.offsets for block in self.blocks])
@@ -157,6 +175,7 @@ class PointShelf(Shelf):
             )
             for batch in batches:
                 row[batch] = self._exact(asked[q : q + 1], self.take(batch))[0]
+            row[close] = as_first(row[close], self._first_copies(close))
         return distances
 
 
@@ -280,8 +299,9 @@ class Holdings(Sequence[Entry]):
     @cached_property
     def _width(self) -> int | None:
         "The length of the model's descriptors, unless a subclass makes them in its own way."
-        is_ours = self.model.follows_recipe() and type(self.model).describe is Method.describe
-        return sum(layout.width for layout in self.model.recipe().layouts()) if is_ours else None
+        if self.model.overrides("describe"):
+            return None
+        return sum(layout.width for layout in self.model.recipe().layouts())
 
     def _checked(self, descriptors: Any) -> np.ndarray:
         descriptors = np.asarray(descriptors, np.float32)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..data.files import existing
-from ..methods.model_files import can_be_saved, model_arrays, read_model
+from ..methods.loading import read_model
+from ..pipeline.model_files import can_be_saved, model_arrays
 from ..pipeline.own_code import agree, matcher_answer
 from ..pipeline.runner import stand_in
 from .entries import Entry

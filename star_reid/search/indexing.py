@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import star_reid as sr
 from ..data.files import IMAGES, StoredTracklet, existing, frame_files, is_clip, listing
 from ..data.folders import read_entries
 from ..data.identities import frames_of
@@ -30,9 +29,13 @@ class Scene:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def tracks(self) -> list[Tracklet]:
+        # Imported here, since they load pandas and SciPy's solvers, which a search of a saved gallery never needs.
+        from star_reid.data.tracks import read_tracks
+        from star_reid.search.finding import find_tracks
+
         if self.boxes is None:
-            return sr.find_tracks(self.footage, **self.options)
-        return sr.read_tracks(self.footage, self.boxes, **self.options)
+            return find_tracks(self.footage, **self.options)
+        return read_tracks(self.footage, self.boxes, **self.options)
 
     def stamp(self) -> str:
         "A hash of all that `tracks` reads."

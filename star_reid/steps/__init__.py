@@ -8,44 +8,6 @@ __all__ = []
 # %% ../../nbs/steps/init.ipynb #f2f15e83
 import lazy_loader
 
-_HOMES = {
-    "util.parameters": ["number", "choice"],
-    "matching.base": ["Matcher"],
-    "matching.xqda": ["XQDA"],
-    "matching.svm": ["PairSVM", "PatternSVM"],
-    "steps.roles": [
-        "Clip",
-        "Selection",
-        "Layout",
-        "Prepare",
-        "Selector",
-        "FrameDescriptor",
-        "Pooling",
-        "Finish",
-    ],
-    "steps.selectors": [
-        "AllFrames",
-        "GoodFrames",
-        "FootTracker",
-        "WalkingCycle",
-        "RandomPhase",
-        "RandomWindow",
-        "TrueCycle",
-        "TruePhases",
-    ],
-    "steps.descriptors": [
-        "Lomo",
-        "Splomo",
-        "Gog",
-        "Patterns",
-        "Mirrored",
-        "Silhouettes",
-        "UnitLength",
-        "Tokens",
-    ],
-    "steps.poolings": ["Segments", "LogCounts", "Threshold"],
-    "steps.by_phase": ["PhasedFrames", "PhaseBins"],
-    "steps.matchers": ["ByStrip", "ByBand", "ByPrior"],
-    "pipeline.runner": ["Branch", "Recipe", "Description"],
-}
-__getattr__, __dir__, __all__ = lazy_loader.attach("star_reid", submod_attrs=_HOMES)
+from star_reid.steps.registry import STEPS
+
+__getattr__, __dir__, __all__ = lazy_loader.attach("star_reid", submod_attrs=STEPS)

@@ -19,10 +19,10 @@ from ..matching.ensemble import Ensemble, Part
 from ..matching.prior import Blend, Prior, PriorPart
 from ..matching.svm import PairSVM, StripSVM
 from ..matching.xqda import XQDA
-from ..pipeline.runner import Branch
-from .descriptors import Gog, Lomo, Mirrored, Tokens
+from .descriptors import Branch, Gog, Lomo, Mirrored
 from .roles import FrameDescriptor, Layout
 from .settings import Step
+from .tokens import Tokens
 from ..util.parameters import check_choice, check_number, like, number
 
 # %% ../../nbs/steps/matchers.ipynb #b3561ff9
@@ -57,7 +57,7 @@ def columns_of(layouts: Sequence[Layout]) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class ByLayout(Step):
+class ByLayout(Step, internal=True):
     "Builds a matcher for descriptors of known layouts."
 
     def suited_to(self, branches: Sequence[Branch]) -> Self:

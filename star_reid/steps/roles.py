@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['Prepare', 'Selection', 'Selector', 'as_selection', 'Layout', 'Pooling', 'Finish', 'FrameDescriptor', 'running',
-           'Clip']
+           'checked', 'Clip']
 
 # %% ../../nbs/steps/roles.ipynb #2a19f2a6
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from ..data.tracklets import SIZE, Images, Size, Tracklet, gather
-from ..pipeline.memory import Memory
 from ..star.cycles import Cycle
 from .settings import Step
 from ..util.parameters import check_extent, check_number, choice
@@ -187,44 +186,64 @@ def running(step: Step, tracklet: Tracklet) -> Iterator[None]:
         raise
 
 
+def checked(answer: Any, role: str, step: Step, n_rows: int, width: int | None) -> np.ndarray:
+    "The `answer` of `step` as a new float32 array, if it is finite and has `n_rows` rows of `width`."
+    wanted = f"the {role} {step.name} must give an array of shape ({n_rows}, {width or 'any width'})"
+    try:
+        rows = np.array(answer, np.float32)
+    except (TypeError, ValueError):
+        raise ValueError(f"{wanted}, but what it gave is not an array of numbers") from None
+    if rows.ndim != 2 or len(rows) != n_rows or rows.size == 0 or width not in (None, rows.shape[1]):
+        raise ValueError(f"{wanted}, but gave shape {rows.shape}")
+    if not np.isfinite(rows).all():
+        raise ValueError(f"the {role} {step.name} gave values that are NaN or infinite")
+    return rows
+
+# %% ../../nbs/steps/roles.ipynb #abc9bec1
+def _picked(images: Images, positions: Any) -> Images:
+    return gather([images[position].copy() for position in positions])
+
+
 class Clip:
-    """A `tracklet` with its `frames` and `masks` as `prepare` gives them.
+    "A `tracklet` with its `frames` and `masks` as `prepare` gives them."
 
-    memory: where steps' results are kept; None keeps none.
-    """
-
-    def __init__(
-        self, tracklet: Tracklet, prepare: Prepare = Prepare(), memory: Memory | None = None
-    ) -> None:
-        self.tracklet, self.prepare, self.memory = tracklet, prepare, memory
-        self.key = (tracklet, tracklet.fps, prepare.key)
+    def __init__(self, tracklet: Tracklet, prepare: Prepare = Prepare()) -> None:
+        self.tracklet, self.prepare = tracklet, prepare
         self._images: tuple[Images, Images] | None = None
 
-    def remembered(self, name: str, key: Hashable, compute: Callable[[], Any]) -> Any:
-        "What `compute` gives for this clip, from memory if it is there."
-        return compute() if self.memory is None else self.memory(name, (key, self.key), compute)
-
-    def _prepared(self) -> tuple[Images, Images]:
+    def prepared(self) -> tuple[Images, Images]:
+        "The frames and their masks."
         if self._images is None:  # `cached_property` would make the clips of all threads wait for each other
-            self._images = self.remembered(self.prepare.name, None, lambda: self.prepare(self.tracklet))
+            self._images = self.prepare(self.tracklet)
         return self._images
 
     @property
     def frames(self) -> Images:
-        return self._prepared()[0]
+        return self.prepared()[0]
 
     @property
     def masks(self) -> Images:
-        return self._prepared()[1]
+        return self.prepared()[1]
 
     def __len__(self) -> int:
         return len(self.frames)
 
-    def result(self, step: Any) -> Any:
-        "What `step` makes of this clip."
+    def result(self, step: Any, *earlier: Any) -> Any:
+        "What `step` makes of this clip, and of any `earlier` results of the steps inside it."
         with running(step, self.tracklet):
-            return self.remembered(step.name, step.key, lambda: step(self))
+            return step(self, *earlier)
 
     def select(self, selector: Selector) -> Selection:
         "The frames that `selector` chooses."
         return as_selection(self.result(selector), len(self), selector.name)
+
+    def rows(self, descriptor: FrameDescriptor, positions: Any) -> np.ndarray:
+        "The `descriptor`'s rows for the frames at `positions`."
+        layout = descriptor.layout(self.prepare.working_size)
+        with running(descriptor, self.tracklet):
+            rows = descriptor(_picked(self.frames, positions), _picked(self.masks, positions))
+            if descriptor.packaged and not self.prepare.keeps_size:
+                return rows
+            return checked(
+                rows, "frame descriptor", descriptor, len(positions), layout.width if layout else None
+            )

@@ -16,14 +16,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-import star_reid
-from .. import steps
+from .registry import METHOD_HOMES, check_registered, is_registered
 from ..util.parameters import Declaration, check_declared, declarations
 
 # %% ../../nbs/steps/settings.ipynb #f9f98612
 @dataclass(frozen=True)
 class Step:
     "One stage of a method, with its parameters."
+
+    def __init_subclass__(cls, internal: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not internal:
+            check_registered(cls)
 
     def __post_init__(self) -> None:
         check_declared(self)
@@ -123,15 +127,14 @@ def identity(value: Any) -> Any:
 # %% ../../nbs/steps/settings.ipynb #05b9182e
 def public_name(cls: type) -> str | None:
     "How a program that has imported `star_reid as sr` names `cls`; None if it is not ours."
-    for prefix, module in (("sr", star_reid), ("sr.steps", steps)):
-        if cls.__name__ in dir(module) and getattr(module, cls.__name__) is cls:
-            return f"{prefix}.{cls.__name__}"
-    return None
+    if not is_registered(cls):
+        return None
+    return f"sr.{cls.__name__}" if cls.__name__ in (*METHOD_HOMES, "XQDA") else f"sr.steps.{cls.__name__}"
 
 
 def is_own(value: Any) -> bool:
     "Whether `value` is the user's own: neither plain data nor one of our classes."
-    return not (is_literal(value) or isinstance(value, list | tuple) or public_name(type(value)))
+    return not (is_literal(value) or isinstance(value, list | tuple) or is_registered(type(value)))
 
 
 def is_packaged(value: Any) -> bool:

@@ -33,9 +33,9 @@ from star_reid.explore.tuning.result_views import (
 )
 from .runs import Cancelled, Job, Logbook, Run
 from ..widgets.gait_views import GaitView, cycle_summary
-from ...methods.model_files import METHODS
 from ...pipeline.estimator import Method
 from ...pipeline.memory import Memory
+from ...steps.registry import PRESETS, registered
 from ...util.parameters import check_number
 
 # %% ../../../nbs/explore/tuning/lab.ipynb #20b4902d
@@ -150,7 +150,7 @@ class LabWork(LabLayout):
             job.settled.set()
             if TABS[self.tabs.selected_index or 0] == "Map":
                 self._fill_map(job)
-            if model.follows_recipe() and any("cycle found" in notes for notes in run.notes):
+            if any("cycle found" in notes for notes in run.notes):
                 self.book.describe_ahead(model, job)
         except Cancelled:
             raise
@@ -184,17 +184,12 @@ class LabWork(LabLayout):
     def _draw_query(self, run: Run, job: Job) -> None:
         query, entries = self.match_view.show(run.search, self.query.value, self.worst_first.value)
         self._drawn(job, "Matches")
-        if run.model.follows_recipe():
-            recipe, pair = (
-                self.book.working_copy(run.model, job).recipe(),
-                [query, *list(entries.values())[1:]],
-            )
-            self.gait_view.show(recipe, pair, self.book.memory)
-            self.gait_view.summary.value = cycle_summary(recipe, self.book.data, self.book.memory, job.check)
-        else:
-            self.gait_view.clear(
-                "This model describes tracklets in a way of its own, which the lab cannot look into."
-            )
+        recipe, pair = (
+            self.book.working_copy(run.model, job).recipe(),
+            [query, *list(entries.values())[1:]],
+        )
+        self.gait_view.show(recipe, pair, self.book.memory)
+        self.gait_view.summary.value = cycle_summary(recipe, self.book.data, self.book.memory, job.check)
         self._drawn(job, "λ and M")
         if type(run.model).distances is Method.distances:
             fitted = self.book.fitted(run.model, job)
@@ -246,7 +241,7 @@ class Lab(LabWork):
             True,
             Job(lambda job: None),
         )
-        offered = [METHODS[name] for name in ("star", "tapr", "cdpm", "fusion")]  # none needs a download
+        offered = [registered(each.name) for each in PRESETS.values() if each.learns and not each.downloads]
         starts = {method.__name__: method() for method in offered} | {type(model).__name__: model}
         self.panels = {name: Panel(start, self._moved) for name, start in starts.items()}
         self.score_view, self.match_view, self.gait_view = (

@@ -217,7 +217,7 @@ class MapView(w.VBox):
 def explain(fitted: Any, query: Tracklet, references: list[Tracklet]) -> dict[Piece, float]:
     "What each piece adds to the `fitted` method's mean distance from `query` to `references`."
     asked, *entries = fitted.describe([query, *references])
-    columns = pieces(fitted.recipe()) if fitted.follows_recipe() else {("", "whole"): np.arange(len(asked))}
+    columns = pieces(fitted.recipe())
     each = [shares(fitted.matcher_, asked, entry, columns) for entry in entries]
     return {piece: float(np.mean([found[piece] for found in each])) for piece in each[0]}
 

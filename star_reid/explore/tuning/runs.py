@@ -24,7 +24,7 @@ from ...evaluation.intervals import Difference, paired
 from ...evaluation.metrics import Scores, mean_scores
 from ...kernels.compiling import one_thread
 from ...pipeline.batch import Finishing
-from ...pipeline.memory import Memory
+from ...pipeline.memory import Memory, describe_ahead
 from ...steps.settings import as_python, is_packaged
 
 # %% ../../../nbs/explore/tuning/runs.ipynb #bfafbcae
@@ -203,7 +203,7 @@ class Logbook:
         def ahead(tracklet: Any) -> None:
             job.check()
             if self.memory.kept.currsize < 0.9 * self.memory.kept.maxsize:
-                recipe.describe_ahead(tracklet, self.memory)
+                describe_ahead(recipe, self.memory, tracklet)
 
         with one_thread(), Finishing(ahead) as work:
             Parallel(model.n_jobs, require="sharedmem")(map(delayed(work), self.data))

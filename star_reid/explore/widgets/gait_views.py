@@ -17,12 +17,12 @@ from ...data.tracklets import Images, Tracklet, resize
 from ...data.walkers import Walker
 from ..charts import COLOURS, Chart
 from ..explorer import Picture, caption
-from ...pipeline.memory import Memory
+from ...pipeline.memory import Memory, RememberingClip
 from ...pipeline.runner import Recipe
 from ...star.cycles import Cycle, extremes, sinusoid, smooth
 from ...star.selection import is_right, walker_truth
 from ...steps.poolings import Segments
-from ...steps.roles import Clip, Pooling, Selection
+from ...steps.roles import Pooling, Selection
 from ...util.pictures import montage, spaced
 
 # %% ../../../nbs/explore/widgets/gait_views.ipynb #d8e7d741
@@ -97,7 +97,7 @@ def cycle_summary(
     found, right = [], []
     for tracklet in tracklets:
         check()
-        chosen = Clip(tracklet, recipe.prepare, memory).select(recipe.selector)
+        chosen = RememberingClip(tracklet, recipe.prepare, memory).select(recipe.selector)
         found.append(chosen.aligned)
         if isinstance(tracklet, Walker) and chosen.aligned:
             cycle = Cycle(chosen.positions.min(), chosen.positions.max(), 0, True)
@@ -129,7 +129,7 @@ class GaitView(w.VBox):
 
     def show(self, recipe: Recipe, pair: Sequence[Tracklet], memory: Memory) -> None:
         "Draw for the query and, if there is one, its match."
-        clips = [Clip(tracklet, recipe.prepare, memory) for tracklet in pair]
+        clips = [RememberingClip(tracklet, recipe.prepare, memory) for tracklet in pair]
         selections, pooling = [clip.select(recipe.selector) for clip in clips], recipe.branches[0].pooling
         chosen = selections[0]
         show_foot(self.curve, chosen.cycle)

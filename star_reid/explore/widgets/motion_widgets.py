@@ -26,7 +26,7 @@ from star_reid.explore.widgets.frame_widgets import (
 )
 from .gait_views import foot_chart, poses, show_foot
 from ...methods.star import STAR
-from ...pipeline.runner import Recipe, finished, frame_rows
+from ...pipeline.runner import Recipe, finished
 from ...star.cycles import Cycle, best_cycle
 from ...star.pooling import POOLINGS
 from ...star.selection import SELECTORS, track
@@ -173,7 +173,7 @@ class _Sighting:
         clip = Clip(tracklet, recipe.prepare)
         chosen = clip.select(recipe.selector)
         return cls(
-            np.asarray(clip.frames), chosen, frame_rows(recipe.branches[0].descriptor, clip, chosen.positions)
+            np.asarray(clip.frames), chosen, clip.rows(recipe.branches[0].descriptor, chosen.positions)
         )
 
 # %% ../../../nbs/explore/widgets/motion_widgets.ipynb #66549cd6
