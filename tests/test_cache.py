@@ -3,10 +3,13 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,9 +40,28 @@ def test_entries_are_reused_and_keyed(cache, monkeypatch):
     before = stored(cache)
     assert np.array_equal(sr.STAR(matcher="svm", n_jobs=1).describe(DATA), TRUTH) and stored(cache) == before
     sr.STAR(pooling="max").describe(DATA)
-    monkeypatch.setattr(caching, "code_version", lambda: "edited")
+    monkeypatch.setattr(caching, "code_version", partial(str, "edited"))
     sr.STAR().describe(DATA)
     assert len(stored(cache)) == 3 * len(DATA)
+
+
+def test_an_edit_in_any_folder_of_the_package_changes_the_keys(tmp_path):
+    package = shutil.copytree(
+        sr.__path__[0], tmp_path / "star_reid", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    script = "from star_reid.util.caching import code_version; print(code_version())"
+
+    def version():
+        return subprocess.run(
+            [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True
+        ).stdout
+
+    versions = [version()]
+    assert version() == versions[0]
+    for edited in [*package.glob("**/__init__.py"), *package.glob("weights/*.npz")]:
+        edited.write_bytes(edited.read_bytes() + b"\n")
+        versions.append(version())
+    assert len(set(versions)) == len(versions) > 15
 
 
 def test_an_edited_file_is_described_again(footage):
