@@ -108,11 +108,43 @@ def test_tokens_are_the_librarys_in_either_data_type(dtype, tolerance, monkeypat
     )
     with torch.inference_mode():
         states = transformers.AutoModel.from_pretrained(folder)(**pixels, output_hidden_states=True)
-    monkeypatch.setattr(networks, "fast_dtype", lambda device: getattr(torch, dtype))
-    monkeypatch.setattr(networks, "_listened_to", networks._listened_to.__wrapped__)
+    monkeypatch.setenv("STAR_REID_DTYPE", dtype)
     for layer, tokens in zip((4, 8), patch_tokens([frame], (4, 8))[0], strict=True):
         wanted = states.hidden_states[layer][0, 1:].numpy().reshape(16, 6, 384)
         assert relative_error(tokens, wanted) < tolerance
+
+
+def test_the_data_type_can_be_chosen_after_a_network_has_run(tiny, monkeypatch):
+    import torch
+
+    rows = []
+    for name in ("float32", "bfloat16", "float32"):
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        assert networks.load(tiny).model.dtype == getattr(torch, name)
+        rows.append(Tokens(tiny)(*STILL))
+    assert np.array_equal(rows[0], rows[2]) and 0 < relative_error(rows[1], rows[0]) < 0.05
+
+
+@pytest.mark.parametrize(
+    "feature, wanted", [("avx512bf16", "bfloat16"), ("amx-bf16", "bfloat16"), ("avx2", "float32")]
+)
+def test_bfloat16_is_the_default_only_on_a_cpu_with_its_instructions(feature, wanted, monkeypatch):
+    import torch
+
+    monkeypatch.delenv("STAR_REID_DTYPE", raising=False)
+    features = {"avx512bf16": False, "amx-bf16": False} | {feature: True}
+    monkeypatch.setattr(networks, "get_host_cpu_features", lambda: features)
+    monkeypatch.setattr(
+        networks, "_has_bfloat16_instructions", networks._has_bfloat16_instructions.__wrapped__
+    )
+    assert [networks.dtype_name(device) for device in ("cpu", "cpu:0", torch.device("cpu"))] == [wanted] * 3
+    assert [networks.dtype_name(device) for device in ("cuda:1", "mps", 0)] == ["float32"] * 3
+
+
+def test_an_unknown_data_type_is_refused(tiny, monkeypatch):
+    monkeypatch.setenv("STAR_REID_DTYPE", "float16")
+    with pytest.raises(ValueError, match="STAR_REID_DTYPE must be float32 or bfloat16, not 'float16'"):
+        sr.DeepFusion([], weights=tiny).describe(DATA[:1])
 
 
 def test_a_folder_gives_what_the_name_gives(copy, no_connections):

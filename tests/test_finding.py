@@ -310,6 +310,31 @@ def test_another_kind_of_network_from_a_folder(tmp_path):
         sr.find_tracks(tmp_path / "still.png", tmp_path / "tables")
 
 
+@needs_deep
+def test_boxes_of_one_data_type_are_not_resumed_in_the_other(monkeypatch):
+    settings = set()
+    for name in networks.DTYPES:
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        settings.add(Network().settings)
+    assert len(settings) == 2
+
+
+@needs_deep
+def test_deformable_attention_runs_in_float32(tmp_path, monkeypatch):
+    import transformers
+
+    backbone = transformers.TimmBackboneConfig(backbone="resnet10t", out_indices=[2, 3, 4])
+    shape = dict(d_model=32, encoder_layers=1, decoder_layers=2, num_queries=5, id2label={0: "person"})
+    config = transformers.DeformableDetrConfig(backbone_config=backbone, **shape)
+    transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.DeformableDetrImageProcessor().save_pretrained(tmp_path)
+    boxes = []
+    for name in networks.DTYPES:
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        boxes.append(Network(tmp_path, min_score=0, rows=64).boxes(block_at(0)))
+    assert boxes[0].shape == (5, 5) and np.array_equal(*boxes)
+
+
 def test_background_subtraction_on_a_real_video(research):
     video = research / "mot/PETS09-S2L1/video.mp4"
     found, truth = (

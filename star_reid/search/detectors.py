@@ -218,7 +218,10 @@ class Network(Detector):
             str(folder.resolve() if folder.is_dir() else self.network),
         )
         self._digest = networks.digest(self._source)
-        self.settings = f"{self._digest} {self.min_score} {self.device} {self.rows}"
+        stated = networks.read_settings(networks.folder_of(self._source) / networks.CONFIG)
+        self._is_deformable = "decoder_n_points" in stated
+        dtype = networks.dtype_name(self.device)
+        self.settings = f"{self._digest} {self.min_score} {self.device} {dtype} {self.rows}"
 
     def job(self, moment: Moment) -> Job:
         return partial(self.boxes, moment.frame)
@@ -231,7 +234,8 @@ class Network(Detector):
             raise ValueError(
                 f"the weights of {self.name} are not those with which the search for people began"
             )
-        network = networks.load(self._source, "AutoModelForObjectDetection", self.device)
+        dtype = torch.float32 if self._is_deformable else None
+        network = networks.load(self._source, "AutoModelForObjectDetection", self.device, dtype)
         processor, labels = _processor(self._source, self._digest), network.model.config.id2label
         people = _person_classes(labels, self.name)
         with torch.inference_mode():
