@@ -7,7 +7,6 @@ __all__ = ['WARD_URL', 'WARD_DIGEST', 'WARD_CREDIT', 'content_digest', 'download
 
 # %% ../../nbs/data/download.ipynb #957c9223
 import hashlib
-import http.client
 import os
 import re
 import shutil
@@ -15,10 +14,8 @@ import sys
 import zipfile
 import zlib
 from pathlib import Path
-from urllib.request import urlopen
 
 from filelock import FileLock
-from tqdm.auto import tqdm
 
 from .datasets import Dataset
 from .research_sets import ward
@@ -41,13 +38,6 @@ def content_digest(data: Dataset) -> str:
     return digest.hexdigest()
 
 # %% ../../nbs/data/download.ipynb #e8a535c5
-def _fetch(url: str, archive: Path) -> None:
-    with urlopen(url, timeout=60) as reply, archive.open("wb") as file:
-        size = int(reply.headers.get("Content-Length", 0)) or None
-        with tqdm.wrapattr(reply, "read", total=size, desc="Downloading WARD") as watched:
-            shutil.copyfileobj(watched, file)
-
-
 def _unpack(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as packed:
         for name in packed.namelist():
@@ -58,21 +48,24 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 def download_ward(url: str | None = None, digest: str = WARD_DIGEST) -> Path:
-    "WARD's folder in the cache, fetched if it is not there yet. `STAR_REID_WARD_URL` names a mirror."
+    "WARD's folder in the cache, fetched if it is not there yet. `STAR_REID_WARD_URL` names an HTTP mirror."
     url, home = url or os.environ.get("STAR_REID_WARD_URL", WARD_URL), cache_folder("data")
     done, partial = home / "ward", home / ".partial"
     with FileLock(home / ".lock"):
         if done.exists():
             return done
-        print(WARD_CREDIT, file=sys.stderr)
+        from pooch import HTTPDownloader  # only now, since most runs download nothing
+
+        fetch = HTTPDownloader(progressbar=True, timeout=60)
+        print(f"{WARD_CREDIT}\nDownloading WARD into {done}, once.", file=sys.stderr)
         partial.mkdir(exist_ok=True)
         try:
-            _fetch(url, partial / "archive.zip")
+            fetch(url, partial / "archive.zip", None)
             _unpack(partial / "archive.zip", partial)
             if content_digest(ward(partial)) != digest:
                 raise ValueError("its contents are not the published WARD")
             return partial.rename(done)
-        except (OSError, ValueError, zipfile.BadZipFile, zlib.error, http.client.HTTPException) as error:
+        except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise OSError(f"could not download WARD from {url}: {error}") from None
         finally:
             shutil.rmtree(partial, ignore_errors=True)
