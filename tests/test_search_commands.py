@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 
-import numba
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -19,7 +18,6 @@ from PIL import Image
 import star_reid as sr
 from star_reid.cli import main
 from star_reid.commands import searching, sources
-from star_reid.commands.starting import TESTED_NUMBA
 from star_reid.data.scenes import frame_of, scene
 from star_reid.pipeline.estimator import Describer
 
@@ -221,19 +219,8 @@ def test_a_search_imports_nothing_slow_that_it_does_not_use(home, footage):
     script = f"from star_reid.cli import main; main({line}, standalone_mode=False); import sys; print(*sys.modules)"
     answer, loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert json.loads(answer) == json.loads(expected) and "sklearn.base" in loaded.split()
-    slow = [
-        "pandas",
-        "scipy.stats",
-        "scipy.signal",
-        "sklearn.svm",
-        "numpy.f2py",
-        "av",
-        "torch",
-        "plotly",
-        "jinja2",
-    ]
-    if numba.version_info.short == TESTED_NUMBA:
-        slow.append("numba.np.linalg")
+    # scikit-learn's base itself imports pandas and scipy.stats.
+    slow = ["scipy.signal", "sklearn.svm", "av", "torch", "plotly", "jinja2", "pooch", "motmetrics"]
     assert not set(slow) & set(loaded.split())
 
 

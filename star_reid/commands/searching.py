@@ -6,7 +6,10 @@
 __all__ = ['SAVE_AFTER', 'track', 'index', 'search']
 
 # %% ../../nbs/commands/searching.ipynb #8b2bdef5
+import atexit
+import gc
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,6 @@ from typing import Any
 import click
 
 from .options import FILE, FPS, RUNNING, SCHEDULER, read_settings, together, workers
-from .starting import import_quickly
 from ..util.writing import GALLERY, PAGE, check_output, is_of_kind, write_text
 
 # %% ../../nbs/commands/searching.ipynb #0a5e8f5d
@@ -216,6 +218,17 @@ def _searched(model: str | None, query: str, path: str, options: dict[str, Any])
         sources.fill(gallery, [path], reading)
     return gallery, sources.queries_in_scene(query, asking, reading, gallery) if queries is None else queries
 
+# %% ../../nbs/commands/searching.ipynb #2dfdee1a
+_OBJECTS = 200_000  # that are made between two collections; Python's own figure is 700 or 2,000
+
+
+def _collect_garbage_less_often() -> None:
+    if (
+        "sklearn" not in sys.modules
+    ):  # otherwise a program has called the command, and its settings are left alone
+        gc.set_threshold(_OBJECTS)
+        atexit.register(gc.freeze)
+
 # %% ../../nbs/commands/searching.ipynb #5be53592
 @click.command()
 @click.argument("paths", metavar="[MODEL] QUERY GALLERY", nargs=-1, required=True)
@@ -245,7 +258,7 @@ def search(
         raise click.UsageError("give QUERY and GALLERY, after a MODEL if you have one")
     inputs = [*paths, *options["boxes"], options["query_boxes"], options["detector"]]
     html = html and check_output(html, PAGE, inputs)
-    import_quickly()
+    _collect_garbage_less_often()
     from star_reid.commands.printing import printed
     from star_reid.search.entries import SIGHTING_COLUMNS
     from star_reid.search.gallery import COLUMNS, records
