@@ -131,11 +131,9 @@ def embed_lanes(m: np.ndarray, terms: np.ndarray, room: np.ndarray, out: np.ndar
 
 # %% ../../nbs/kernels/gog.ipynb #b35ce4f3
 _FLOOR, _LEAST_TOTAL_VARIANCE = 0.001, 0.01  # as in the chapter
-_PATCH, _FEATURES, _VALUES = (
-    5,
-    8,
-    45,
-)  # a patch's side, a pixel's features, and the length of a patch's vector
+_PATCH = 5  # a patch's side
+_FEATURES = 8  # of a pixel
+_VALUES = 45  # in a patch's vector
 _PATCH_TERMS = fractions(1e-4, 9, 10).astype(np.float32)
 _STRIP_TERMS = fractions(1e-8, 1e3, 22)
 
