@@ -223,9 +223,8 @@ _OBJECTS = 200_000  # that are made between two collections; Python's own figure
 
 
 def _collect_garbage_less_often() -> None:
-    if (
-        "sklearn" not in sys.modules
-    ):  # otherwise a program has called the command, and its settings are left alone
+    # If scikit-learn is loaded, a program has called the command, and its settings are left alone.
+    if "sklearn" not in sys.modules:
         gc.set_threshold(_OBJECTS)
         atexit.register(gc.freeze)
 
