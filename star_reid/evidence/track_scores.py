@@ -39,10 +39,10 @@ VISIBLE = 0.5  # the share of a person that must show, for their box to count to
 
 
 def _motmetrics() -> Any:
-    if not networks.installed(("motmetrics",)):
-        raise networks.MissingExtra("scoring tracks needs the library motmetrics: run pip install motmetrics")
-    import motmetrics
-
+    try:
+        import motmetrics
+    except ModuleNotFoundError:
+        raise networks.MissingExtra("scoring tracks needs motmetrics: run pip install motmetrics") from None
     return motmetrics
 
 
