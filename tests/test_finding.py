@@ -93,6 +93,19 @@ def test_background_without_the_extra(street, monkeypatch, capsys, tmp_path, cac
     assert np.loadtxt(tmp_path / "boxes.txt", delimiter=",").shape == (sum(map(len, tracklets)), 10)
 
 
+def test_only_scoring_needs_motmetrics():
+    script = """if True:
+        import sys
+        sys.modules["motmetrics"] = None
+        from star_reid.cli import main
+        from star_reid.evidence import track_scores
+        main(["results", "--only", "video"])
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "pip install motmetrics" in done.stderr and "Finding people" not in done.stderr
+
+
 def test_other_tracklets_have_no_place():
     for t in (sr.walker(), sr.Tracklet(block_at(0))):
         assert (t.footage, t.frame_numbers, t.times, t.boxes) == (None,) * 4
@@ -308,6 +321,31 @@ def test_another_kind_of_network_from_a_folder(tmp_path):
     Image.fromarray(block_at(0)).save(tmp_path / "still.png")
     with pytest.raises(ValueError, match='no class called "person"'):
         sr.find_tracks(tmp_path / "still.png", tmp_path / "tables")
+
+
+@needs_deep
+def test_boxes_of_one_data_type_are_not_resumed_in_the_other(monkeypatch):
+    settings = set()
+    for name in networks.DTYPES:
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        settings.add(Network().settings)
+    assert len(settings) == 2
+
+
+@needs_deep
+def test_deformable_attention_runs_in_float32(tmp_path, monkeypatch):
+    import transformers
+
+    backbone = transformers.TimmBackboneConfig(backbone="resnet10t", out_indices=[2, 3, 4])
+    shape = dict(d_model=32, encoder_layers=1, decoder_layers=2, num_queries=5, id2label={0: "person"})
+    config = transformers.DeformableDetrConfig(backbone_config=backbone, **shape)
+    transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.DeformableDetrImageProcessor().save_pretrained(tmp_path)
+    boxes = []
+    for name in networks.DTYPES:
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        boxes.append(Network(tmp_path, min_score=0, rows=64).boxes(block_at(0)))
+    assert boxes[0].shape == (5, 5) and np.array_equal(*boxes)
 
 
 def test_background_subtraction_on_a_real_video(research):
