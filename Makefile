@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo lab test quick check export docs bench results
+.PHONY: demo lab test quick check export docs reference bench results
 
 demo: $(READY)
 	$(BIN)/star-reid demo
@@ -31,24 +31,28 @@ export: $(READY)
 	$(BIN)/ruff format -q nbs
 	$(BIN)/nbdev-export
 
-# The site holds the notebooks and the manual, so links between them lose one "../". A broken link fails the build.
+# In the site, nbs/ is the root and docs/ lies inside it. So a link to docs/ loses one "../", and a link to nbs/
+# loses "nbs/". A broken link fails the build.
 docs: $(READY)
 	@command -v quarto >/dev/null || { echo "make docs needs Quarto on PATH: see quarto.org"; exit 1; }
 	rm -rf _proc _docs
 	$(BIN)/nbdev-proc-nbs
 	cp -R docs _proc/docs
-	perl -pi -e 's{\]\(\.\./\.\./docs/}{](../docs/}g; s{\]\(\.\./nbs/}{](../}g' _proc/*/*.ipynb _proc/docs/*.md
-	perl -pi -e 's{\]\(\.\./docs/}{](docs/}g' _proc/*.ipynb
+	find _proc \( -name '*.ipynb' -o -name '*.md' \) -exec \
+	  perl -pi -e 's{\]\(\.\./((?:\.\./)*docs/)}{]($$1}g; s{\]\(((?:\.\./)+)nbs/}{]($$1}g' {} +
 	PATH="$(CURDIR)/$(BIN):$$PATH" quarto render _proc --no-execute
 	mv _proc/_docs _docs
 	$(BIN)/python tests/check_site.py _docs
+
+reference: $(READY)
+	$(BIN)/python tests/reference.py
 
 bench: $(READY)
 	$(BIN)/star-reid bench
 
 results: $(READY)
-	$(BIN)/star-reid results --out docs/results.md
-	$(BIN)/star-reid results --defaults --out docs/defaults.md
+	$(BIN)/star-reid results --out docs/evidence/results.md
+	$(BIN)/star-reid results --defaults --out docs/evidence/defaults.md
 
 $(READY): settings.ini constraints.txt
 	$(PYTHON) -m venv .venv

@@ -21,9 +21,8 @@ class WithCourse(build_py):
 
     def run(self) -> None:
         super().run()
-        for source in (
-            [] if self.editable_mode else [*Path("docs").glob("*.*"), *Path("nbs").glob("**/[!.]*.ipynb")]
-        ):
+        sources = [*Path("docs").glob("**/[!.]*.*"), *Path("nbs").glob("**/[!.]*.ipynb")]
+        for source in [] if self.editable_mode else sources:
             content = source.read_bytes()
             if source.suffix == ".ipynb":
                 notebook = json.loads(content)

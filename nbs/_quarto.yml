@@ -10,10 +10,42 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
+      - section: Guide
+        contents:
+          - docs/index.md
+          - docs/start.md
+          - docs/files.md
+          - docs/video.md
+          - docs/search.md
+          - docs/search-lab.md
+          - docs/training.md
+          - docs/tuning.md
+          - docs/steps.md
+          - docs/deep.md
+          - docs/large-jobs.md
+          - docs/responsible-use.md
       - {section: Course, contents: course/*}
       - {section: Lessons, contents: lessons/*}
-      - {section: Manual, contents: docs/*.md}
+      - docs/teaching.md
+      - docs/glossary.md
       - section: Reference
+        contents:
+          - docs/reference/python.md
+          - docs/reference/commands.md
+          - docs/reference/formats.md
+          - docs/reference/boxes.md
+          - docs/reference/datasets.md
+      - section: Evidence
+        contents:
+          - docs/evidence/index.md
+          - docs/evidence/results.md
+          - docs/evidence/defaults.md
+          - docs/evidence/ready.md
+          - docs/evidence/deep.md
+          - docs/evidence/likely.md
+          - docs/evidence/video.md
+          - docs/evidence/performance.md
+      - section: Source
         contents:
           - {section: Utilities, contents: util/*}
           - {section: Data, contents: data/*}
@@ -26,7 +58,7 @@ website:
           - {section: Evaluation, contents: evaluation/*}
           - {section: Search, contents: search/*}
           - {section: Widgets and pages, contents: explore/**}
-          - {section: Evidence, contents: evidence/*}
+          - {section: Experiments, contents: evidence/*}
           - {section: Commands, contents: commands/*}
           - cli.ipynb
           - init.ipynb

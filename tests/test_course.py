@@ -13,11 +13,11 @@ import pytest
 from filelock import FileLock
 from warm import run_script
 
-from star_reid.explore.handouts import course_files
+from star_reid.explore.handouts import course_files, place_of
 
 ROOT = Path(__file__).parent.parent
-COURSE = [source.removeprefix("nbs/") for source in course_files() if source.endswith(".ipynb")]
-CHAPTERS = [name for name in COURSE if name != "index.ipynb" and not name.startswith("lessons/")]
+COURSE = [place_of(source) for source in course_files() if source.endswith(".ipynb")]
+CHAPTERS = [place_of(source) for source in course_files() if source.startswith("nbs/course/")]
 
 
 def prose(path):
@@ -93,6 +93,14 @@ def test_the_copies_links_work(site):
     assert len(links) > 200 and [link for link in links if not link.exists()] == []
 
 
+def test_the_copy_has_the_chapters_at_its_top_and_the_whole_manual(site):
+    copy = site.with_name("course")
+    assert {path.name for path in copy.iterdir()} >= {"index.ipynb", "01_protocols.ipynb", "lessons"}
+    assert {"docs/start.md", "docs/evidence/results.md", "docs/reference/python.md", "docs/lab.png"} <= {
+        path.relative_to(copy).as_posix() for path in copy.glob("docs/**/*")
+    }
+
+
 def test_without_answers_and_never_over_a_students_work(site, tmp_path):
     (tmp_path / "index.ipynb").write_text("my own work")
     assert "left 1 that" in hand_out(site, tmp_path, "--without-answers")
@@ -108,7 +116,7 @@ def test_without_answers_and_never_over_a_students_work(site, tmp_path):
 
 
 def test_editing_a_copy_changes_the_cells_below(site, tmp_path):
-    notebook = json.loads((site.with_name("course") / "course/02_scores.ipynb").read_text())
+    notebook = json.loads((site.with_name("course") / "02_scores.ipynb").read_text())
     [cell] = [
         cell
         for cell in notebook["cells"]
@@ -122,7 +130,7 @@ def test_editing_a_copy_changes_the_cells_below(site, tmp_path):
 
 @pytest.mark.parametrize("name", CHAPTERS)
 def test_a_chapter_has_its_form(name):
-    path, place = ROOT / "nbs" / name, CHAPTERS.index(name)
+    path, place = ROOT / "nbs/course" / name, CHAPTERS.index(name)
     text, cells = prose(path), json.loads(path.read_text("utf-8"))["cells"]
     assert re.findall(r"^## (Where it fails|Try it|Exercises|Sources)$", text, re.M) == [
         "Where it fails",
@@ -133,9 +141,8 @@ def test_a_chapter_has_its_form(name):
     neighbours = [
         (path.parent / link).resolve() for link in re.findall(r"\]\((.*?)\)", text.splitlines()[-1])
     ]
-    assert neighbours == [
-        ROOT / "nbs" / each for each in ["index.ipynb", *CHAPTERS, "index.ipynb"][place : place + 3 : 2]
-    ]
+    tour = ROOT / "nbs/index.ipynb"
+    assert neighbours == [tour, *map(path.with_name, CHAPTERS), tour][place : place + 3 : 2]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     own_module = re.search(r"default_exp (\S+)", code)[1]
     assert f"from star_reid.{own_module} import" not in code and "@kernel" not in code

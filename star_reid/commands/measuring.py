@@ -53,7 +53,10 @@ def _function(home: str) -> Callable[..., str]:
 @click.option("--defaults", is_flag=True, help="Write the page on how defaults were chosen instead.")
 @click.option("--only", type=click.Choice(list(RESULTS)), help="Measure the figures of another page instead.")
 def results(root: str | None, out: Path | None, defaults: bool, only: str | None) -> None:
-    "Regenerate the results page from the data sets found in ROOT."
+    """Regenerate the results page from the data sets found in ROOT.
+
+    ROOT defaults to $STAR_REID_DATA.
+    """
     if only and defaults:
         raise click.UsageError("give --only or --defaults, not both")
     if only and out is None:
@@ -69,14 +72,21 @@ def results(root: str | None, out: Path | None, defaults: bool, only: str | None
 
 @click.command()
 @click.argument("what", type=click.Choice(list(TIMINGS)), default="stages")
-@click.option("--data", envvar="STAR_REID_DATA", help="A folder of research data; else footage is generated.")
+@click.option(
+    "--data",
+    envvar="STAR_REID_DATA",
+    help="A folder of research data. Default: $STAR_REID_DATA, or else generated footage.",
+)
 @click.option(
     "--share",
     type=click.FloatRange(0, min_open=True),
-    help="For market, exact and gallery: this share of the size.",
+    help="For market, exact and gallery: run at this share of the full size.",
 )
 def bench(what: str, data: str | None, share: float | None) -> None:
-    "Measure speed and memory."
+    """Measure speed and memory.
+
+    Each benchmark prints a table of the performance page. The default is stages.
+    """
     measure = _function(TIMINGS[what])
     takes = list(signature(measure).parameters)
     if share is not None and "share" not in takes:
@@ -92,7 +102,10 @@ _PRIOR = Kind("a prior", lambda path, head: head.startswith(b"PK") and b"network
 @click.argument("photos", metavar="CCP_FOLDER", type=click.Path(exists=True, file_okay=False))
 @click.option("--out", required=True, help="The file to write.", **FILE)
 def prior(photos: str, out: Path) -> None:
-    "Learn the prior of ready() again, from Clothing Co-Parsing's photographs. It needs the deep extra."
+    """Learn the prior of ready() again.
+
+    CCP_FOLDER holds the photographs of Clothing Co-Parsing. This needs the deep extra.
+    """
     out = check_output(out, _PRIOR, inputs=[photos])
     import numpy as np
 

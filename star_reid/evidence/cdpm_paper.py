@@ -82,12 +82,13 @@ def classified(halves: list[PatternSVM], data: Dataset, X: np.ndarray) -> tuple[
 
 # %% ../../nbs/evidence/cdpm_paper.ipynb #5600f1c9
 IPR_RANKS = (1, 2, 5, 10)
-IPR_NOTE = """The test people and trials follow the paper, but the training does not: it trains on 435 other
+IPR_NOTE = """The test people and trials follow the paper, but the training does not. The paper trains on 435 other
 images and has IPR's own silhouettes, while we train on the other 25 people{masks} and
-average several references, which is our guess. Our copy of the paper lacks its tables, so figures marked † are
-[worked out from its prose](../nbs/evidence/cdpm_paper.ipynb), those shown as – are unknown to us, and none can have a paired interval."""
-PAIRS_NOTE = """As a classifier of pairs, each image with itself included: PM is the share of true pairs missed, NM that of false pairs
-accepted, and AC the accuracy at the paper's mix of 800 true to 19,600 false."""
+average the distances to several references, which is our guess at its rule. Our copy of the paper lacks its tables. Figures
+marked † are [worked out from its text](../../nbs/evidence/cdpm_paper.ipynb), and a dash is a figure that we do not know.
+The paper's figures cannot have a paired interval."""
+PAIRS_NOTE = """The next table scores CDPM as a classifier of pairs, including each image paired with itself. PM is the share of true pairs
+missed, and NM is the share of false pairs accepted. AC is the accuracy at the paper's mix of 800 true to 19,600 false pairs."""
 
 
 def _ranking_table(halves: dict[str, list[PatternSVM]], sets: dict[int, Dataset], X: np.ndarray) -> str:
@@ -100,7 +101,7 @@ def _ranking_table(halves: dict[str, list[PatternSVM]], sets: dict[int, Dataset]
             gain = "the default" if kernel == "rbf" else paired(scores["rbf"], ours)
             rows.append([references, kernel, *percent(*map(ours.rank, IPR_RANKS), ours.pur), gain])
     ranks = [f"rank {k}" for k in IPR_RANKS]
-    return table(["references", "kernel", *ranks, "PUR", "rank 1 less rbf's [95%]"], rows)
+    return table(["references", "kernel", *ranks, "PUR", "difference from rbf [95%]"], rows)
 
 
 def _pairs_table(halves: dict[str, list[PatternSVM]], data: Dataset, X: np.ndarray) -> str:
@@ -246,9 +247,10 @@ def sampling_scores(data: Dataset) -> tuple[dict[str, Scores], list[int], list[i
 
 # %% ../../nbs/evidence/cdpm_paper.ipynb #01453ce2
 WALKERS = 70  # as many people as WARD has
-SAMPLING_NOTE = """Single frames are matched across cameras. In a trial every row has the same test people and as many training pairs, half
-of each kind, and each trial has other pure people. The interval covers the luck of the test people; the ± is the spread over
-trials, which includes that of the pure people. PM is the share of true pairs missed, and NM that of false pairs accepted."""
+SAMPLING_NOTE = """Single frames are matched across cameras. Within a trial, every row has the same test people and the same number of training
+pairs, half of them positive. Each trial draws different people for the pure groups. The interval allows for the choice of
+test people. The ± is the standard deviation over trials, which also reflects the choice of pure groups. PM is the share of
+true pairs missed, and NM is the share of false pairs accepted."""
 
 
 def _span(counts: list[int]) -> str:
@@ -263,7 +265,7 @@ def sampling_table(data: Dataset) -> str:
         gain = "" if way == ORDINARY else paired(scores[ORDINARY], each)
         errors = ["–", "–"] if way == UNTRAINED else percent(each.measures["PM"], each.measures["NM"])
         rows.append([way, " ± ".join(percent(each.rank(1), each.spread)), gain, *errors])
-    head = [titled(data.name), "rank 1", "less ordinary [95%]", "PM", "NM"]
+    head = [titled(data.name), "rank 1", "difference from ordinary [95%]", "PM", "NM"]
     sized = f"{data.trials} trials, with pure groups of {_span(sizes)} images and {_span(budgets)} pairs."
     return f"{table(head, rows)}\n\n{sized}"
 

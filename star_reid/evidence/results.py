@@ -65,7 +65,8 @@ def methods(run: Runner, names: list[str]) -> str:
         for label, model in models.items()
     )
     return table(
-        ["Data", "Method", "rank 1 (less STAR's)", "rank 5", "rank 10", "rank 20", "mAP", "PUR"], rows
+        ["Data", "Method", "rank 1 (difference from STAR)", "rank 5", "rank 10", "rank 20", "mAP", "PUR"],
+        rows,
     )
 
 
@@ -169,40 +170,41 @@ def findings(run: Runner, video: list[str]) -> str:
     same_frames = list(alignment.upper_bound(SHAPE).values())[-1]
     by_phase = run.gain(same_frames, list(shapes.values())[-1], MAIN)
     return f"""- **One aligned cycle does not beat plain averaging.** Averaging all frames instead changes STAR's rank 1 by {gains(counts, 3, video)}.
-- **SPLOMO hardly sees pose, so it has little to align.** Starting its cycle at a random phase changes rank 1 by {gains(counts, 1, [MAIN])}. For silhouettes, which do see pose, the change is {gains(shapes, 1, [MAIN])}.
-- **Alignment pays when the descriptor sees pose and no frames are thrown away.** Pooling the silhouettes of all good frames by phase, instead of averaging them, changes rank 1 by {by_phase} on {titled(MAIN)}. That needs good masks and a side view; neither new step improves Fusion.
+- **SPLOMO hardly changes with pose, so it has little to align.** Starting its cycle at a random phase changes rank 1 by {gains(counts, 1, [MAIN])}. For silhouettes, which do change with pose, the change is {gains(shapes, 1, [MAIN])}.
+- **Alignment helps when the descriptor changes with pose and no frames are thrown away.** Pooling the silhouettes of all good frames by phase, instead of averaging them, changes rank 1 by {by_phase} on {titled(MAIN)}. That needs good masks and a side view. Neither silhouettes nor pooling by phase improves Fusion.
 - **The chosen cycle [matches no better](#does-choosing-the-cycle-help) than a random window** of the same length, even under occlusion.
 - **Superpixels show no gain over square windows.** With LOMO in SPLOMO's place, rank 1 changes by {gains(alignment.superpixels(), 1, video)}.
-- **CDPM's Pure-vs-Exception pairs rank no better than ordinary ones.** Trained on people who never change camera, its SVM [rejects nearly every true pair](#pure-vs-exception) from two cameras.
-- **Use Fusion for accuracy.** For speed on video, use `STAR(selector="all", n_segments=1)`: it needs no tracking, and [beats STAR on validation walkers](#are-the-new-steps-worth-using)."""
+- **CDPM's Pure-vs-Exception training pairs rank no better than ordinary pairs.** When each training person is seen by only one camera, the SVM [rejects nearly every true pair](#pure-vs-exception) from two cameras.
+- **Use Fusion for accuracy.** For speed on video, use `STAR(selector="all", n_segments=1)`: it needs no tracking, and [beats STAR on validation walkers](#should-other-steps-be-the-default)."""
 
 # %% ../../nbs/evidence/results.ipynb #8a67edfc
-_READING = """`star-reid results ROOT` wrote this page from the data sets that it found in ROOT. Scores are rank 1 in percent, as the
-mean of each [protocol](data.md)'s trials. In brackets is the difference from the table's first row, with its
-[paired 95% interval](steps.md#comparing); it is bold if the interval does not hold 0. Of so many intervals, about one in
-twenty will miss. Masks are the data's own, else predicted, and TAPR uses none. Defaults were
-[chosen on the training people of trial 0](defaults.md); later trials test some of those people."""
+_READING = """`star-reid results ROOT` wrote this page from the data sets that it found in ROOT.
+[Reading the tables](index.md#reading-the-tables) explains the scores and their intervals. Masks are the data's own, or are
+predicted if it has none, and TAPR uses no masks. Defaults were [chosen on the training people of trial 0](defaults.md), and
+later trials test some of those people."""
 
-_PAPERS = """Reproduced means within two points of the paper's rank 1, or above it; a paper's figure cannot be paired with ours.
-STAR and TAPR use `selector="paper"` here. Every departure is listed for [STAR](../nbs/methods/star.ipynb) and for
-[CDPM](../nbs/methods/cdpm.ipynb). Our copy of the CDPM paper has lost its equations, so we reconstructed them.
+_PAPERS = """A figure counts as reproduced if our rank 1 is within two points of it, or higher. There is no paired interval, because
+the papers do not give each query's result.
+STAR and TAPR use `selector="paper"` here. Every departure from the papers is listed for [STAR](../../nbs/methods/star.ipynb) and for
+[CDPM](../../nbs/methods/cdpm.ipynb). Our copy of the CDPM paper has lost its equations, so we reconstructed them.
 
 Treat the STAR paper's iLIDS-VID figure as unconfirmed. Its released code keeps one frame buffer from person to person,
 so a short cycle ends with frames of earlier people, who may be the same in both cameras. We have not run that code and
-do not know whether this adds anything."""
+do not know whether this raises its score."""
 
-_CONTROLS = """[The lesson](../nbs/lessons/does_alignment_help.ipynb) explains these controls. The walkers here are a crowd on which no
-default was chosen. The MOT tracks are real people in PETS09-S2L1 and MOT16-09, but **one camera**: the first three seconds
-of a track are matched against its last three. A control can act only on a tracklet that holds a cycle, and few of WARD's do."""
+_CONTROLS = """[The lesson](../../nbs/lessons/does_alignment_help.ipynb) explains these controls. No default was chosen on the walkers
+used here. The MOT tracks are real people in PETS09-S2L1 and MOT16-09, but **one camera**: the first three seconds
+of a track are matched against its last three. The controls change only tracklets that have a walking cycle, and few of
+WARD's tracklets have one."""
 
 _CYCLES = """A cycle is right when its ends are within 4 frames (at 25 fps) of two moments with the legs furthest apart, two steps
 from each other, and neither crossing between is hidden. The real crossings are model-labelled, to about ±2 frames.
 The gait selector was developed with the sequences of iLIDS-VID's people 1 to 10 in view, so that row is not a
 held-out test."""
 
-_DROPPED = """The paper's figures are for iLIDS-VID, with its own selector. Stills and WARD are left out of these two tables: M does
-nothing to a tracklet with no cycle, so their rows could show nothing. A λ that finds few cycles can score well, because a
-tracklet with no cycle is averaged over more frames."""
+_DROPPED = """The paper's figures are for iLIDS-VID, with its own selector. Stills and WARD are left out of these two tables, because
+few or none of their tracklets have a cycle, and M has no effect without one. A λ that finds few cycles can score well,
+because a tracklet with no cycle is averaged over more frames."""
 
 # %% ../../nbs/evidence/results.ipynb #d68965e4
 def star_sections(run: Runner, video: list[str], validation: list[str]) -> list[str]:
@@ -215,18 +217,18 @@ def star_sections(run: Runner, video: list[str], validation: list[str]) -> list[
         "With silhouettes:",
         run.compare(alignment.alignment(SHAPE), [*video, UNIFORMED]),
         "## Does choosing the cycle help?",
-        "With SPLOMO and M = 1. Each block of three rows has its own base.",
+        "These rows use SPLOMO with M = 1. In each block of three rows, the differences are from the block's first row.",
         run.columns(alignment.selection(), [*OCCLUSIONS, *real]),
         "## Do superpixels help?",
-        "The masks, Retinex, frames and normalisation are the same.",
+        "Both rows use the same masks, Retinex, frames and normalisation.",
         run.compare(alignment.superpixels(), video),
-        "## With the truth",
-        "Walkers know their masks and their phase, which shows the most that better estimates could add. With SPLOMO:",
+        "## With true masks and true cycles",
+        "The true masks and gait phase of walkers are known. Using them shows the most that better estimates could add. With SPLOMO:",
         run.compare(alignment.upper_bound(Splomo()), [MAIN]),
         "With silhouettes:",
         run.compare(alignment.upper_bound(SHAPE), [MAIN]),
-        "## Are the new steps worth using?",
-        "Only people on whom defaults may be chosen are used here. A step would become a default if its interval lay above 0.",
+        "## Should other steps be the default?",
+        "These tables use only walkers and validation people, on whom defaults may be chosen. A step would become the default if its whole interval lay above 0.",
         run.compare(alignment.candidates_for_star(), validation),
         run.compare(alignment.candidates_for_fusion(), validation),
     ]
@@ -237,7 +239,7 @@ def parameter_sections(run: Runner, found: dict[str, Dataset], root: str | None)
     with_cycles = run.among("ilids-vid", "prid2011", MAIN)
     return [
         "## Walking cycles",
-        "The share of cycles that are right. In brackets is the difference from the gait selector.",
+        "Each cell gives the share of cycles that are right. For walkers, the difference from the gait selector follows, with its interval.",
         cycle_table(found.get("ilids-vid"), labels),
         _CYCLES,
         "## STAR's parameters",
@@ -252,8 +254,8 @@ def cdpm_sections(run: Runner, root: str | None) -> list[str]:
         *(["## CDPM on IPR", ipr_tables(str(root))] if "ipr" in run.sets else []),
         "## Pure-vs-Exception",
         pure_vs_exception_table(run.sets.get("ward")),
-        "## CDPM's kernels and readings",
-        "Each row changes one thing. The last columns are rank 1 by where the match comes from.",
+        "## CDPM's kernels and other settings",
+        "Each row changes one setting. The last columns split rank 1 by whether the match comes from the query's own video sequence.",
         cdpm_readings(run, run.among("3dpes", "walkers")[0]),
     ]
 
@@ -285,15 +287,17 @@ def results_page(root: str | None) -> str:
         "## What XQDA adds",
         "XQDA keeps few directions when it trains on few images. On a set as small as IPR, compare it with"
         ' `matcher="euclidean"` on your validation people.',
-        run.compare({"TAPR with a ruler": TAPR(matcher="euclidean"), "TAPR with XQDA": TAPR()}, real),
+        run.compare(
+            {"TAPR with Euclidean distance": TAPR(matcher="euclidean"), "TAPR with XQDA": TAPR()}, real
+        ),
         "## Masks",
         table(["Data", "Mean IoU of predicted masks"], ious),
         masks(run, real),
         "## What each part of Fusion adds",
-        "Each row takes one part away. A still has only one frame to begin with.",
+        "Each row removes one part of Fusion. The last row cannot differ on stills, which have only one frame.",
         run.compare(fusion_parts(), real),
         "## Re-ranking",
-        "It needs several gallery entries of each person to gain much. 3DPeS has one.",
+        "Re-ranking gains much only when the gallery has several entries of each person. In 3DPeS it has one.",
         reranking(
             run, run.among("ward, all cameras in one gallery", "3dpes", "mars", "market1501") or ["walkers"]
         ),
@@ -314,17 +318,17 @@ _INTRO = """# How defaults were chosen
 
 `star-reid results ROOT --defaults` wrote this page. It uses only walkers and the training people of trial 0,
 split in half ten times. Galleries are smaller than in the [results](results.md), so the scores are not comparable.
-Cells are rank 1 ± its standard deviation. One set of defaults serves every data set.
+Each cell is rank 1 ± its standard deviation over the splits. Every data set uses the same defaults.
 
-- **From the papers:** frame size, M, average pooling, 100 superpixels, mask overlap, XQDA's regulariser, and
-  CDPM's bins, threshold and SVM. They stay even where another value scores higher, so that the methods remain the papers'.
-- **From the tables below:** the mask threshold, Retinex strengths, CDPM's split, and Fusion's parts. Fusion's
-  regulariser, its changes to GOG and its softened lengths were compared on the same people.
-- **Compactness** 20 lies between scikit-image's 10 and the 40 of STAR's released code; it matters little.
+- **Taken from the papers:** the frame size, M, average pooling, 100 superpixels, the mask overlap, XQDA's regulariser, and
+  CDPM's bins, threshold and SVM. We keep these even where another value scores higher, to stay faithful to the papers.
+- **Chosen from the tables below:** the mask threshold, the Retinex strengths, CDPM's split, and Fusion's parts. Fusion's
+  regulariser, its changes to GOG and its normalisation of projected vectors were compared on the same people.
+- **SLIC's compactness** is 20, between scikit-image's 10 and the 40 of STAR's released code. It matters little.
 - **The gait selector's constants** were set by how often its cycle is right, on walkers and on the sequences of
-  iLIDS-VID's training people 1, 2, 4, 5, 8, 9 and 10. Those of people 3, 6 and 7 were also in view, as a check.
-  How clear a rhythm must be to set an unknown frame rate was chosen among four values on walkers and on WARD's
-  validation people, after a first value had been scored on WARD's test people."""
+  iLIDS-VID's training people 1, 2, 4, 5, 8, 9 and 10. We also looked at people 3, 6 and 7, as a check.
+- **The threshold for estimating an unknown frame rate** says how clear the rhythm of the legs must be. It was chosen among
+  four values on walkers and on WARD's validation people, after a first value had been scored on WARD's test people."""
 
 
 def defaults_page(root: str | None) -> str:
@@ -341,17 +345,17 @@ def defaults_page(root: str | None) -> str:
             [
                 _INTRO,
                 "## Mask threshold",
-                "Mean IoU. The default is 0.3.",
+                "Each cell is the mean IoU of the predicted masks at that threshold. The default is 0.3.",
                 table(["", *thresholds], ious),
                 "## Retinex in LOMO",
-                "The default is 0.5, chosen on VIPeR, where LOMO was published.",
+                "The default strength is 0.5. It was chosen on VIPeR, for which the LOMO paper reports scores.",
                 spreads(
                     run,
                     {f"TAPR, strength {s}": TAPR(retinex=s) for s in (0, 0.25, 0.5, 0.75, 1)},
                     run.among("viper"),
                 ),
                 "## Retinex and compactness in SPLOMO",
-                "The defaults are 0.75 and 20.",
+                "Each row gives a Retinex strength and a compactness. The defaults are 0.75 and 20.",
                 spreads(
                     run,
                     {
@@ -367,7 +371,7 @@ def defaults_page(root: str | None) -> str:
                     run.among("3dpes", "ward", "walkers"),
                 ),
                 "## Fusion",
-                "With `prior=False`, so that the parts are judged by what they learn.",
+                "These rows use `prior=False`, so that each part is judged only by what it learns from the labels.",
                 spreads(run, unaided, names[:-1] or names),
             ]
         )

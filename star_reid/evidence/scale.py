@@ -359,13 +359,14 @@ def against_exact(root: str | None = None, share: float = 1) -> str:
         run = partial(benchmark, Fusion(cache=False), data)
         with patch.object(xqda_large, "EXACT", len(data)):
             exact = measured(run)
-        runs = {"Exact": exact, "Reduced, the default": measured(run)}
+        reduced = measured(run)
+    runs = {"Exact": exact, "Reduced, the default": reduced}
     rows = [
-        [name, f"{seconds / 60:.1f}", f"{peak:.1f}", *percent(scores.rank(1), scores.map)]
+        [name, f"{seconds / reduced[1]:.1f}×", f"{peak:.1f}", *percent(scores.rank(1), scores.map)]
         for name, (scores, seconds, peak) in runs.items()
     ]
     both = [scores for scores, _, _ in runs.values()]
     rows.append(
         ["Difference [95%]", "", "", str(paired(both[0], both[1])), str(paired(both[0], both[1], "mAP"))]
     )
-    return table([title, "Minutes", "Peak GB", "Rank 1", "mAP"], rows)
+    return table([title, "Time, relative to the default", "Peak GB", "Rank 1", "mAP"], rows)
