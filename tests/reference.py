@@ -21,9 +21,12 @@ search.box_files:write_boxes vision.networks:folder_of vision.networks:fast_dtyp
 MEMBERS = {  # the methods and properties that are meant for users
     "Dataset": "validation for_training splits pick",
     "Entry": "portrait footage tracklet",
+    "FrameDescriptor": "__call__ layout",
     "Fusion": "pipeline",
     "Gallery": "add search matches distances groups remove save",
     "Pipeline": "fit distances describe describe_with_notes score transform save",
+    "Pooling": "__call__",
+    "Selector": "__call__",
     "Tracklet": "frames masks each_frame",
     "XQDA": "fit transform",
 }
@@ -88,7 +91,7 @@ def python_page():
         f"{NOTICE}\nIn Jupyter, `sr.Fusion?` shows the same text. [The glossary](../glossary.md) explains the terms, and the letters\n"
         "in array shapes such as (T, H, W).",
         "## Functions and classes",
-        "These come with `import star_reid as sr`. Every method has the calls that are listed under [Pipeline](#pipeline).",
+        "These come with `import star_reid as sr`. Every estimator, such as Fusion, has the calls listed under [Pipeline](#pipeline).",
         *entries(sr, "sr"),
         "## Steps",
         "[Write your own steps](../steps.md) shows how these fit together.",

@@ -11,7 +11,9 @@ import pytest
 import reference
 from click.testing import CliRunner
 
+import star_reid as sr
 from star_reid.cli import main
+from star_reid.data.scenes import scene
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -41,6 +43,19 @@ def practice(tmp_path_factory):
         patch.setenv("STAR_REID_CACHE", str(tmp_path_factory.mktemp("cache")))
         follow(FIRST)
     return folder, shutil.copytree(folder, copy, dirs_exist_ok=True)
+
+
+def test_the_first_search_finds_the_visitor_in_both_videos(practice, tmp_path):
+    _, made = practice
+    gallery = sr.load_gallery(made / "site.gallery")
+    [best] = gallery.matches(sr.read_entries(made / "visitor.jpg"), top=2).positions
+    found = {gallery[i].footage.name: gallery[i] for i in best}
+    for camera, video in enumerate(["door.mp4", "yard.mp4"], 1):
+        truth = scene(tmp_path / video, people=4, camera=camera)
+        middle = len(found[video].boxes) // 2
+        in_view = truth[truth.frame == found[video].frame_numbers[middle]].set_index("id")
+        misfit = (in_view[["left", "top", "width", "height"]] - found[video].boxes[middle]).abs().sum(axis=1)
+        assert misfit.idxmin() == 3
 
 
 @pytest.mark.parametrize("page", LATER)
