@@ -66,6 +66,7 @@ website:
 format:
   html:
     toc: true
+    tbl-colwidths: false  # so that a column is as wide as its text needs
     code-overflow: wrap
     grid: {body-width: 1080px}
     html-math-method: mathml  # so that the site loads nothing from the network
