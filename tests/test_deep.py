@@ -114,6 +114,14 @@ def test_tokens_are_the_librarys_in_either_data_type(dtype, tolerance, monkeypat
         assert relative_error(tokens, wanted) < tolerance
 
 
+def test_the_cache_keeps_the_data_types_apart(tiny, monkeypatch, cache):
+    rows = []
+    for name in ("float32", "bfloat16"):
+        monkeypatch.setenv("STAR_REID_DTYPE", name)
+        rows.append(sr.DeepFusion([], weights=tiny).describe(DATA[:1]))
+    assert len(list(cache.glob("descriptors/*"))) == 2 and not np.array_equal(*rows)
+
+
 def test_the_data_type_can_be_chosen_after_a_network_has_run(tiny, monkeypatch):
     import torch
 

@@ -93,19 +93,6 @@ def test_background_without_the_extra(street, monkeypatch, capsys, tmp_path, cac
     assert np.loadtxt(tmp_path / "boxes.txt", delimiter=",").shape == (sum(map(len, tracklets)), 10)
 
 
-def test_only_scoring_needs_motmetrics():
-    script = """if True:
-        import sys
-        sys.modules["motmetrics"] = None
-        from star_reid.cli import main
-        from star_reid.evidence import track_scores
-        main(["results", "--only", "video"])
-    """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "pip install motmetrics" in done.stderr and "Finding people" not in done.stderr
-
-
 def test_other_tracklets_have_no_place():
     for t in (sr.walker(), sr.Tracklet(block_at(0))):
         assert (t.footage, t.frame_numbers, t.times, t.boxes) == (None,) * 4

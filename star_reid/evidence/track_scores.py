@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import motmetrics
 import numpy as np
 import pandas as pd
 
@@ -38,17 +39,9 @@ ENOUGH = 0.5  # an overlap
 VISIBLE = 0.5  # the share of a person that must show, for their box to count towards recall
 
 
-def _motmetrics() -> Any:
-    try:
-        import motmetrics
-    except ModuleNotFoundError:
-        raise networks.MissingExtra("scoring tracks needs motmetrics: run pip install motmetrics") from None
-    return motmetrics
-
-
 def _accumulated(found: pd.DataFrame, truth: pd.DataFrame, ids: str) -> Any:
     "motmetrics' record of all frames, in which the column `ids` identifies the boxes."
-    accumulator = _motmetrics().MOTAccumulator(auto_id=True)
+    accumulator = motmetrics.MOTAccumulator(auto_id=True)
     for frame in np.union1d(found.frame, truth.frame):
         true_now, found_now = truth[truth.frame == frame], found[found.frame == frame]
         overlap = overlaps(true_now[SIDES].to_numpy(float), found_now[SIDES].to_numpy(float))
@@ -77,7 +70,7 @@ def score_tracks(found: pd.DataFrame, truth: pd.DataFrame) -> TrackScores:
     counted = (
         truth.visibility.to_numpy(float) >= VISIBLE if "visibility" in truth else np.ones(len(truth), bool)
     )
-    summary = _motmetrics().metrics.create().compute(_accumulated(found, truth, "id"), metrics=["idf1"])
+    summary = motmetrics.metrics.create().compute(_accumulated(found, truth, "id"), metrics=["idf1"])
     return TrackScores(
         recall=float(counted[true_rows].sum() / counted.sum()),
         precision=len(pairs) / len(found),
@@ -138,7 +131,6 @@ def true_boxes(video: Path) -> pd.DataFrame:
 # %% ../../nbs/evidence/track_scores.ipynb #2e33933b
 def finding_results(root: str | None = None) -> str:
     "`find_tracks` on the MOT videos under `root` and on a generated scene, as Markdown."
-    _motmetrics()  # if it is missing, say so before minutes of detection
     rows = []
     for video in sorted(existing(root).glob("mot/*/video.mp4")) if root else []:
         detectors: dict[str, Any] = {"DETR": DEFAULT_NETWORK} if networks.installed() else {}

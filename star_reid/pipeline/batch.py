@@ -29,7 +29,7 @@ from ..kernels.gram import sparse_rows
 from .cache import Store, job, key
 from .memory import Memory, run_remembering
 from .runner import Description, Recipe
-from ..steps.tokens import digests
+from ..steps.tokens import digests, dtypes
 from ..util.caching import code_is_as_hashed
 
 # %% ../../nbs/pipeline/batch.ipynb #97d4ecb9
@@ -130,7 +130,7 @@ def _cached_as(recipe: Recipe) -> str:
     "What stands for `recipe` in the cache's keys; empty if its results must not be cached."
     if not (recipe.packaged and code_is_as_hashed()):
         return ""
-    return " ".join([repr(recipe), *digests(recipe).values()])
+    return " ".join([repr(recipe), *digests(recipe).values(), *dtypes(recipe)])
 
 
 def describe_all(

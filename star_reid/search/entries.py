@@ -192,7 +192,9 @@ def _changed(entry: Entry) -> ValueError:
 
 
 def _cut_again(entry: Entry) -> Tracklet:
-    from star_reid.data.tracks import read_tracks  # it imports pandas, which a search does not need
+    from star_reid.data.tracks import (
+        read_tracks,  # only now, since a search of a saved gallery cuts no tracks
+    )
 
     numbers, boxes = np.asarray(entry.frame_numbers), np.asarray(entry.boxes)
     table = np.column_stack([numbers, np.full(len(numbers), entry.track), boxes])

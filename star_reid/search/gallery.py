@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from tqdm.auto import tqdm
 
 from ..data.tracklets import Tracklet, check_tracklets
@@ -183,10 +184,6 @@ def shelf_for(matcher: Any) -> Shelf:
     "An empty shelf for the fitted `matcher`."
     ruler = as_ruler(matcher)
     return Shelf(matcher) if ruler is None else PointShelf(ruler)
-
-# %% ../../nbs/search/gallery.ipynb #078ded69
-if TYPE_CHECKING:
-    import pandas as pd
 
 # %% ../../nbs/search/gallery.ipynb #7d04041a
 COLUMNS = ("query", "rank", "distance", "person", "camera", "gallery", "likely")
@@ -511,7 +508,7 @@ class Gallery(Collection):
 
     def search(
         self, queries: Any, top: int = 10, *, false_alarms: float = FALSE_ALARMS, crops: bool = False
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The `top` entries for each of `queries`: tracklets, entries of this gallery, or descriptors (Q, D).
 
         A row for each match has its query, rank, distance, person, camera and name, and whether it is `likely`.
@@ -519,8 +516,6 @@ class Gallery(Collection):
         false_alarms: the share of queries for absent people that may get a likely match.
         crops: that of `add`.
         """
-        import pandas as pd  # slow to import, and the command does without it
-
         queries = queries if isinstance(queries, np.ndarray) else _listed(queries)
         found = self.matches(queries, top, false_alarms=false_alarms, crops=crops)
         names = [q if isinstance(query, np.ndarray) else query.name for q, query in enumerate(queries)]

@@ -29,7 +29,7 @@ class Scene:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def tracks(self) -> list[Tracklet]:
-        # Imported here, since they load pandas and SciPy's solvers, which a search of a saved gallery never needs.
+        # Imported here, since a search of a saved gallery never finds or cuts tracks.
         from star_reid.data.tracks import read_tracks
         from star_reid.search.finding import find_tracks
 

@@ -34,7 +34,7 @@ EXTRA = (*ESSENTIAL, "torchvision", "timm")  # detectors need these two as well
 
 
 class MissingExtra(ImportError):
-    "An optional part of the package is not installed. The message says what to install."
+    "The `deep` extra is not installed."
 
 
 def installed(packages: tuple[str, ...] = EXTRA) -> bool:
