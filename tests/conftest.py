@@ -5,10 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from browser import Notebook, jupyter_lab
 from hypothesis import settings
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import star_reid as sr
 
@@ -74,6 +72,8 @@ def footage(tmp_path, write_frames):
 
 @pytest.fixture(scope="module")
 def chromium():
+    from playwright.sync_api import sync_playwright  # the quick tests run without it
+
     found = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not found and not os.environ.get("CI"):
         pytest.skip("Chromium is not on PATH")
@@ -84,6 +84,8 @@ def chromium():
 @pytest.fixture(scope="module")
 def notebook(chromium, tmp_path_factory):
     """Opens and runs a notebook of the given cells in JupyterLab."""
+    from browser import Notebook, jupyter_lab  # needs playwright
+
     folder = tmp_path_factory.mktemp("jupyter")
     with jupyter_lab(folder) as address:
         yield lambda name, cells, slowdown=1: Notebook(chromium, address, folder, name, cells, slowdown)

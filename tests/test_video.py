@@ -1,6 +1,9 @@
 """A clip that FFmpeg plays is read at its true rate; one that has lost frames is named."""
 
 import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -9,7 +12,13 @@ import pytest
 
 import star_reid as sr
 from star_reid.data import files
+from star_reid.data.recordings import frame_of
 from star_reid.util import parameters
+
+# Reading a video warns of nothing, on any version of PyAV.
+pytestmark = pytest.mark.filterwarnings(
+    "error:::star_reid.data.video", "error::pytest.PytestUnraisableExceptionWarning"
+)
 
 WALK = sr.walker(1, n_frames=48).frames
 FRAMES = WALK[:12]
@@ -28,9 +37,10 @@ CONTAINERS = [
 def write_video(path, frames, codec="mpeg4", options=None, rate=30, milliseconds=None, tuning=None):
     with av.open(str(path), "w", options=options or {}) as container:
         container.metadata["title"] = "CAMERAXX"
-        stream = container.add_stream(codec, rate, dict(tuning or {}), bit_rate=2_000_000)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "yuvj422p" if codec == "mjpeg" else "yuv420p"
+        stream = container.add_stream(codec, rate, options=dict(tuning or {}), bit_rate=2_000_000)
+        stream.metadata["title"] = stream.metadata["handler_name"] = "STREAMXX"
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = "yuvj422p" if codec == "mjpeg" else "yuv420p"
         if milliseconds is not None:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         for i, pixels in enumerate(frames):
@@ -45,6 +55,13 @@ def write_video(path, frames, codec="mpeg4", options=None, rate=30, milliseconds
 def packet_starts(path):
     with av.open(str(path)) as container:
         return [packet.pos for packet in container.demux() if packet.size and packet.pos is not None]
+
+
+def lose_frames(path, where="middle"):
+    whole, starts = path.read_bytes(), packet_starts(path)
+    a, b = starts[len(starts) // 2] + 200, starts[len(starts) * 2 // 3] + 200
+    path.write_bytes(whole[:a] + (bytes(b - a) + whole[b:] if where == "middle" else b""))
+    return path
 
 
 def close(a, b):
@@ -153,18 +170,16 @@ def test_a_clip_cut_without_encoding_again(tmp_path, codec, suffix, dropped):
 @pytest.mark.parametrize("kind", CONTAINERS)
 def test_lost_frames_are_an_error(tmp_path, kind, where):
     suffix, codec = kind.split()
-    path = write_video(tmp_path / f"clip.{suffix}", WALK, codec)
-    whole, starts = path.read_bytes(), packet_starts(path)
-    a, b = starts[len(starts) // 2] + 200, starts[len(starts) * 2 // 3] + 200
-    path.write_bytes(whole[:a] + (bytes(b - a) + whole[b:] if where == "middle" else b""))
+    path = lose_frames(write_video(tmp_path / f"clip.{suffix}", WALK, codec), where)
     with pytest.raises(ValueError, match=f"clip.{suffix}"):
         sr.read_tracklet(path)
 
 
-def test_a_flash_video_cut_exactly_between_frames(tmp_path):
-    path = write_video(tmp_path / "clip.flv", WALK, "flv")
+@pytest.mark.parametrize("name", ["clip.flv", "clip.mp4"])
+def test_a_flash_video_cut_exactly_between_frames(tmp_path, name):
+    path = write_video(tmp_path / "clip.flv", WALK, "flv").rename(tmp_path / name)
     path.write_bytes(path.read_bytes()[: packet_starts(path)[30]])
-    with pytest.raises(ValueError, match=r"clip.flv"):
+    with pytest.raises(ValueError, match=name):
         sr.read_tracklet(path)
 
 
@@ -181,12 +196,32 @@ def test_an_avi_recorded_through_a_pipe(tmp_path):
     assert close(sr.read_tracklet(tmp_path / "a.avi").frames, FRAMES)
 
 
-@pytest.mark.parametrize("suffix", ["avi", "mkv", "mp4", "flv"])
-@pytest.mark.parametrize("title", ["Entrée 1".encode("latin1"), "入口入口".encode("gbk")])
-def test_tags_in_any_encoding(tmp_path, suffix, title):
+@pytest.mark.parametrize(
+    ("suffix", "tag"),
+    [
+        *((suffix, "CAMERAXX") for suffix in ("avi", "mkv", "mp4", "flv")),
+        *((suffix, "STREAMXX") for suffix in ("avi", "mkv", "mp4")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Entrée 1", "latin1"),
+        ("入口入口", "gbk"),
+        ("入口カメ", "shift_jis"),
+        ("Камера 1", "cp1251"),
+        ("éé1", "utf-16"),
+    ],
+)
+def test_tags_in_any_encoding(tmp_path, suffix, tag, text, encoding):
+    """CAMERAXX is the container's tag, and STREAMXX the stream's."""
     path = write_video(tmp_path / f"a.{suffix}", FRAMES, "libx264")
-    path.write_bytes(path.read_bytes().replace(b"CAMERAXX", title))
-    assert len(sr.read_tracklet(path)) == 12
+    expected, content = sr.read_tracklet(path).frames, path.read_bytes()
+    assert tag.encode() in content and len(text.encode(encoding)) == len(tag)
+    path.write_bytes(content.replace(tag.encode(), text.encode(encoding)))
+    clip = sr.read_tracklet(path)
+    assert np.array_equal(clip.frames, expected) and clip.fps == pytest.approx(30)
+    assert np.array_equal(frame_of(path, 7), expected[6])
 
 
 @pytest.mark.parametrize(
@@ -215,3 +250,73 @@ def test_a_long_clip_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(parameters, "MAX_FRAMES", 11)
     with pytest.raises(ValueError, match=r"long.*limit"):
         sr.read_tracklet(write_video(tmp_path / "long.mp4", FRAMES))
+
+
+def log_settings():
+    return av.logging.get_level(), av.logging.get_skip_repeated()
+
+
+@pytest.fixture(params=[(None, True), (av.logging.PANIC, False), (av.logging.VERBOSE, True)], ids=str)
+def users_settings(request, tmp_path):
+    """Writes whole.mkv and lost.mkv, whose damage shows only in FFmpeg's log, and then sets that log as a user might."""
+    write_video(tmp_path / "whole.mkv", FRAMES, "mjpeg")
+    lose_frames(write_video(tmp_path / "lost.mkv", WALK, "libx264"))
+    before = log_settings()
+    av.logging.set_level(request.param[0])
+    av.logging.set_skip_repeated(request.param[1])
+    yield request.param
+    av.logging.set_level(before[0])
+    av.logging.set_skip_repeated(before[1])
+
+
+def test_reading_leaves_the_log_as_the_user_set_it(tmp_path, users_settings):
+    frames = files.numbered_frames(tmp_path / "whole.mkv")
+    assert next(frames)[0] == 1 and log_settings() == users_settings
+    with av.logging.Capture(local=False) as heard:  # a capture of ours that was left open would take this
+        av.logging.log(av.logging.PANIC, "user", repr(tmp_path))
+    assert ((av.logging.PANIC, "user", repr(tmp_path)) in heard) == (users_settings[0] is not None)
+    del frames
+    assert log_settings() == users_settings
+    frame_of(tmp_path / "whole.mkv", 5)
+    assert log_settings() == users_settings
+    (tmp_path / "text.mkv").write_text("no video")
+    for name in ("lost.mkv", "lost.mkv", "text.mkv"):
+        with pytest.raises(ValueError, match=f"{name} is damaged"):
+            sr.read_tracklet(tmp_path / name)
+        assert log_settings() == users_settings
+
+
+def test_a_setting_made_between_two_frames_is_kept(tmp_path, users_settings):
+    frames = files.numbered_frames(tmp_path / "whole.mkv")
+    next(frames)
+    av.logging.set_level(av.logging.FATAL)
+    assert len(list(frames)) == 11 and av.logging.get_level() == av.logging.FATAL
+
+
+def test_threads_see_their_own_damage_and_leave_the_log_alone(tmp_path, users_settings):
+    def outcome(name):
+        try:
+            return len(list(files.numbered_frames(tmp_path / name)))
+        except ValueError as error:
+            return str(error)
+
+    names = ["whole.mkv", "lost.mkv"]
+    alone = list(map(outcome, names))
+    assert alone[0] == 12 and "lost.mkv is damaged" in alone[1]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(outcome, names * 40)) == alone * 40
+    assert log_settings() == users_settings
+
+
+def test_a_script_that_stops_halfway_through_a_video_ends_in_silence(tmp_path):
+    script = """
+import av, pathlib
+av.logging.set_level(av.logging.FATAL)
+from star_reid.data.files import numbered_frames
+frames = numbered_frames(pathlib.Path("a.mp4"))
+next(frames)
+assert (av.logging.get_level(), av.logging.get_skip_repeated()) == (av.logging.FATAL, True)
+"""
+    write_video(tmp_path / "a.mp4", FRAMES)
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

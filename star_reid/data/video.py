@@ -8,9 +8,10 @@ __all__ = ['LONG_PAUSE', 'SEVERAL', 'USUAL', 'ODD', 'COARSEST_TICK', 'NTSC', 'MO
            'rate_of', 'stream_rate', 'image_rate']
 
 # %% ../../nbs/data/video.ipynb #09fc0912
+import threading
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,45 @@ import numpy as np
 from .images import frame_pages, opened
 from ..util.parameters import check_extent
 
+# %% ../../nbs/data/video.ipynb #6e15147c
+class _FFmpegLog:
+    "Switches PyAV's log on while any thread is inside `errors`."
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # the garbage collector may close a video while this thread holds it
+        self.blocks = 0
+
+    @cached_property
+    def logging(self) -> Any:
+        import av  # slow to import, and only video needs it
+
+        return av.logging
+
+    def _set(self, level: int | None, skip_repeated: bool) -> None:
+        self.logging.set_level(level)
+        self.logging.set_skip_repeated(skip_repeated)
+
+    @contextmanager
+    def errors(self) -> Iterator[list[tuple[int, str, str]]]:
+        "The errors that FFmpeg logs on this thread during the block, as (level, who, message)."
+        logging = self.logging
+        with self.lock:
+            self.blocks += 1
+            if self.blocks == 1:
+                self.users_settings = logging.get_level(), logging.get_skip_repeated()
+                self._set(logging.ERROR, skip_repeated=False)
+        try:
+            with logging.Capture() as log:
+                yield log
+        finally:
+            with self.lock:
+                if self.blocks == 1:
+                    self._set(*self.users_settings)
+                self.blocks -= 1
+
+
+_errors = _FFmpegLog().errors
+
 # %% ../../nbs/data/video.ipynb #c64bad40
 _UNKNOWN_AVI_LENGTH = 2**30  # stated by a recorder that cannot go back to fill it in
 
@@ -28,15 +68,13 @@ def _damaged(path: Path, cause: str) -> ValueError:
     return ValueError(f"{path} is damaged or truncated: {cause}")
 
 
-@contextmanager
-def _errors() -> Iterator[list[tuple[int, str, str]]]:
-    "The errors that FFmpeg logs meanwhile, as (level, who, message)."
-    import av  # slow to import, and only video needs it
+def _container(path: Path, **options: str) -> Any:
+    import av
 
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    with av.logging.Capture() as log:
-        yield log
+    # Before version 19, PyAV refuses tags that are not UTF-8 unless it is told otherwise.
+    tags: dict[str, Any] = dict(metadata_errors="replace") if int(av.__version__.split(".")[0]) < 19 else {}
+    # Only local files: a playlist under a video's name must not reach the network.
+    return av.open(str(path.resolve()), container_options=dict(protocol_whitelist="file", **options), **tags)
 
 
 def _end_is_missing(stream: Any, size: int) -> bool:
@@ -63,27 +101,35 @@ def video_stream(path: Path) -> Iterator[Any]:
     "The video stream of `path`. Any error that FFmpeg raises while it is open gets the file's name."
     import av
 
-    # Only local files: a playlist under a video's name must not reach the network.
-    options = {"protocol_whitelist": "file", "flv_full_metadata": "1"}
+    container = None
     try:
         with _errors() as log:
-            container = av.open(str(path.resolve()), container_options=options, metadata_errors="replace")
-        with container:
-            cover = av.stream.Disposition.attached_pic
-            stream = next((s for s in container.streams.video if not s.disposition & cover), None)
-            if stream is None or stream.codec_context is None:
-                raise ValueError(f"{path} holds no video that can be decoded")
-            stream.codec_context.thread_count = 1  # the log is kept per thread
-            check_extent(str(path), pixels=stream.width * stream.height)
-            if _end_is_missing(stream, path.stat().st_size):
-                raise _damaged(path, "its end is missing")
-            # Opening tries the decoders too. Their errors come again if they matter; the container's do not.
-            for _, who, message in log:
-                if who == container.format.name and not is_bare(stream):
-                    raise _damaged(path, message.strip())
-            yield stream
+            container = _container(path)
+            if (
+                container.format.name == "flv"
+            ):  # it states its size only if asked, and other formats reject that
+                container.close()
+                container = _container(path, flv_full_metadata="1")
+        cover = av.stream.Disposition.attached_pic
+        stream = next((s for s in container.streams.video if not s.disposition & cover), None)
+        if stream is None or stream.codec_context is None:
+            raise ValueError(f"{path} holds no video that can be decoded")
+        decoder = stream.codec_context
+        decoder.thread_count = 1  # the log is kept per thread
+        check_extent(str(path), pixels=decoder.width * decoder.height)
+        if _end_is_missing(stream, path.stat().st_size):
+            raise _damaged(path, "its end is missing")
+        # Opening tries the decoders too. Their errors come again if they matter; the container's do not.
+        for _, who, message in log:
+            if who == container.format.name and not is_bare(stream):
+                raise _damaged(path, message.strip())
+        yield stream
     except av.FFmpegError as error:
         raise _damaged(path, str(error.strerror)) from None
+    finally:
+        if container is not None:
+            with _errors():
+                container.close()
 
 
 def packets(path: Path, stream: Any) -> Iterator[Any]:
@@ -162,9 +208,11 @@ def timed_frames(
         if number == 1:
             matrix, origin = _display_matrix(frame), frame.pts
         if wanted is None or number in wanted:
-            is_stamped = None not in (origin, frame.pts, frame.time_base)
+            is_stamped = None not in (origin, frame.pts) and bool(frame.time_base)
             time = float((frame.pts - origin) * frame.time_base) if is_stamped else None
-            yield number, time, _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
+            with _errors():
+                pixels = converter.reformat(frame, format="rgb24").to_ndarray()
+            yield number, time, _upright(pixels, matrix)
 
 
 def stream_frames(path: Path, wanted: Container[int] | None = None) -> Iterator[tuple[int, np.ndarray]]:
@@ -220,7 +268,9 @@ def stream_masks(path: Path) -> Iterator[np.ndarray]:
     for number, frame in enumerate(_decoded(path), 1):
         if number == 1:
             matrix = _display_matrix(frame)
-        yield _upright(_stored_values(frame), matrix)
+        with _errors():
+            values = _stored_values(frame)
+        yield _upright(values, matrix)
 
 # %% ../../nbs/data/video.ipynb #8e746ffb
 LONG_PAUSE = 0.5  # seconds; it must also be several median gaps, or slow footage would be all pauses
