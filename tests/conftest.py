@@ -13,6 +13,46 @@ import star_reid as sr
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# What `make quick` runs: every test of a file, or the tests that are named. None needs an extra or a checkout.
+QUICK = {
+    "test_files.py": "all",  # image formats, and images of many frames
+    "test_video.py": "all",
+    "test_folders.py": "all",  # folders, patterns and manifests
+    "test_mask_files.py": "all",
+    "test_boxes.py": "all",
+    "test_layouts.py": "all",  # the research sets
+    "test_first_error.py": "all",
+    "test_stored_models.py": [
+        "test_models_of_two_frames",
+        "test_models_of_format_2",
+        "test_models_of_format_3",
+        "test_galleries_of_format_1",
+    ],
+    "test_finding.py": [  # whole scenes
+        "test_a_det_file_with_every_third_frame",
+        "test_folders_read_back_however_they_are_numbered",
+        "test_a_pause_in_the_recording_ends_a_track_and_shows_in_the_times",
+    ],
+    "test_search_commands.py": [
+        "test_from_two_videos_to_a_moment_with_no_labels",
+        "test_track_writes_what_read_tracks_reads",
+    ],
+    "test_command.py": ["test_train_and_search_keep_text_as_text"],
+    "test_quick.py": "all",
+}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A quick run does not import the other test files, some of which need the development tools."""
+    if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
+        return collection_path.name not in QUICK or None
+
+
+def pytest_itemcollected(item):
+    names = QUICK.get(item.path.name, [])
+    if names == "all" or item.originalname in names:
+        item.add_marker("quick")
+
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
