@@ -1,5 +1,6 @@
 """The README's commands and code run as they are written, on generated footage with the names that they use."""
 
+import os
 import re
 import shlex
 import shutil
@@ -27,7 +28,11 @@ LINES = [words for block in blocks("sh") for line in block.splitlines() if (word
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch, write_frames):
+def home(tmp_path, tmp_path_factory, monkeypatch, write_frames):
+    """The README's files, for a user with no extras. The deep extra's detector would take minutes."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text("import sys; sys.modules.update(transformers=None)")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     boxes = scene("door.mp4", people=2, camera=1, fps=5)
     scene("yard.mp4", people=2, camera=2, fps=5)
