@@ -13,6 +13,7 @@ import pytest
 import star_reid as sr
 from star_reid.data import files
 from star_reid.data.recordings import frame_of
+from star_reid.evidence.footage import repeat_clip
 from star_reid.util import parameters
 
 # Reading a video warns of nothing, on any version of PyAV.
@@ -222,6 +223,13 @@ def test_tags_in_any_encoding(tmp_path, suffix, tag, text, encoding):
     clip = sr.read_tracklet(path)
     assert np.array_equal(clip.frames, expected) and clip.fps == pytest.approx(30)
     assert np.array_equal(frame_of(path, 7), expected[6])
+
+
+def test_repeating_a_clip_whose_tags_are_not_utf_8(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES)
+    path.write_bytes(path.read_bytes().replace(b"STREAMXX", "Entrée 1".encode("latin1")))
+    repeat_clip(path, 2, tmp_path / "twice.mp4")
+    assert close(sr.read_tracklet(tmp_path / "twice.mp4").frames, np.concatenate([FRAMES, FRAMES]))
 
 
 @pytest.mark.parametrize(

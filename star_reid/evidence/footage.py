@@ -17,6 +17,7 @@ import numpy as np
 from ..data.files import existing
 from ..data.tracklets import resized
 from ..data.tracks import read_tracks
+from ..data.video import open_container
 from ..data.walkers import walker
 from .scale import measured
 from .tables import table
@@ -56,7 +57,7 @@ def repeat_clip(source: Path, times: int, path: Path) -> None:
 
     with av.open(str(path), "w") as out:
         for lap in range(times):
-            with av.open(str(source)) as clip:
+            with open_container(Path(source)) as clip:
                 original = clip.streams.video[0]
                 stream = out.streams.video[0] if lap else out.add_stream_from_template(original)
                 for packet in clip.demux(original):
