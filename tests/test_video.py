@@ -268,7 +268,7 @@ def log_settings():
 def users_settings(request, tmp_path):
     """Writes whole.mkv and lost.mkv, whose damage shows only in FFmpeg's log, and then sets that log as a user might."""
     write_video(tmp_path / "whole.mkv", FRAMES, "mjpeg")
-    lose_frames(write_video(tmp_path / "lost.mkv", WALK, "libx264"))
+    lose_frames(write_video(tmp_path / "lost.mkv", WALK, "libx264"), "end")
     before = log_settings()
     av.logging.set_level(request.param[0])
     av.logging.set_skip_repeated(request.param[1])
