@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['SIDES', 'MOT_COLUMNS', 'SPELLINGS', 'FEWEST_COLUMNS', 'FROM_ONE', 'BY_ORDER', 'NOT_GIVEN', 'PEOPLE', 'column_roles',
            'refuse_rows', 'numbers_in', 'look_like_corners', 'box_table', 'is_blank', 'noted_options', 'labels_beside',
-           'pedestrians', 'numbers_in_names', 'match_names', 'usual_stride']
+           'pedestrians', 'match_names', 'usual_stride']
 
 # %% ../../nbs/data/boxes.ipynb #7ac63148
 import csv
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from .files import read_lines
+from .recordings import ORDER_ADVICE
 
 # %% ../../nbs/data/boxes.ipynb #f349c8be
 SIDES = ["left", "top", "width", "height"]
@@ -322,26 +322,6 @@ def pedestrians(
     refuse_rows(kept.duplicated(["frame", "id"]), name, "this id already has a box in this frame")
     return kept.sort_values(["id", "frame"])
 
-# %% ../../nbs/data/boxes.ipynb #213862e6
-_BY_ORDER = 'match="order" if the boxes count the files one by one'
-
-
-def numbers_in_names(files: list[Path]) -> list[int] | None:
-    "The frame number in the name of each of `files`, or None if they are not numbered."
-    fields = [[int(digits) for digits in re.findall(r"\d+", file.stem)] for file in files]
-    if not any(fields):
-        return None
-    if len(files) == 1:
-        return fields[0][-1:]
-    rising = {column for column in zip(*fields) if all(a < b for a, b in pairwise(column))}
-    if len(rising) != 1:
-        odd = next((file for file, numbers in zip(files, fields) if not numbers), files[-1])
-        raise ValueError(
-            f"{files[0].parent} has no single frame number in names such as {files[0].name} and {odd.name}:"
-            f" remove any file that is not a frame, or pass {_BY_ORDER}"
-        )
-    return list(rising.pop())
-
 # %% ../../nbs/data/boxes.ipynb #cb7f0783
 def _shift(names: list[int], frames: set[int], from_zero: bool) -> int | None:
     "What boxes in `frames` add to the numbers in `names`, or None if it cannot be told."
@@ -390,7 +370,7 @@ def match_names(
     if (missing := wanted - set(names)) and not _extracted_from(names, wanted):
         cause = "ends before that" if min(missing) > names[-1] else "is missing that frame"
         raise ValueError(
-            f"{source} has boxes in frame {min(missing) + shift}, but {span} and {cause}. Pass {_BY_ORDER},"
+            f"{source} has boxes in frame {min(missing) + shift}, but {span} and {cause}. Pass {ORDER_ADVICE},"
             f' first_frame= the number that they give {files[0].name}, or match="names" to leave such boxes out'
         )
     return shift

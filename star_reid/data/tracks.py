@@ -28,13 +28,12 @@ from star_reid.data.boxes import (
     labels_beside,
     match_names,
     noted_options,
-    numbers_in_names,
     pedestrians,
     usual_stride,
 )
 from .files import existing
 from .identities import CutTracklet
-from .recordings import Recording
+from .recordings import Recording, numbers_in_names
 from .tracklets import Tracklet, resized
 from ..util import parameters
 from ..util.caching import cache_folder
