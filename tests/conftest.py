@@ -5,15 +5,53 @@ import sys
 from pathlib import Path
 
 import pytest
-from browser import Notebook, jupyter_lab
 from hypothesis import settings
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import star_reid as sr
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# What `make quick` runs: every test of a file, or the tests that are named. None needs an extra or a checkout.
+QUICK = {
+    "test_files.py": "all",  # image formats, and images of many frames
+    "test_video.py": "all",
+    "test_folders.py": "all",  # folders, patterns and manifests
+    "test_mask_files.py": "all",
+    "test_boxes.py": "all",
+    "test_layouts.py": "all",  # the research sets
+    "test_first_error.py": "all",
+    "test_stored_models.py": [
+        "test_models_of_two_frames",
+        "test_models_of_format_2",
+        "test_models_of_format_3",
+        "test_galleries_of_format_1",
+    ],
+    "test_finding.py": [  # whole scenes
+        "test_a_det_file_with_every_third_frame",
+        "test_folders_read_back_however_they_are_numbered",
+        "test_a_pause_in_the_recording_ends_a_track_and_shows_in_the_times",
+    ],
+    "test_search_commands.py": [
+        "test_from_two_videos_to_a_moment_with_no_labels",
+        "test_track_writes_what_read_tracks_reads",
+    ],
+    "test_command.py": ["test_train_and_search_keep_text_as_text"],
+    "test_quick.py": "all",
+}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A quick run does not import the other test files, some of which need the development tools."""
+    if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
+        return collection_path.name not in QUICK or None
+
+
+def pytest_itemcollected(item):
+    names = QUICK.get(item.path.name, [])
+    if names == "all" or item.originalname in names:
+        item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +112,8 @@ def footage(tmp_path, write_frames):
 
 @pytest.fixture(scope="module")
 def chromium():
+    from playwright.sync_api import sync_playwright  # the quick tests run without it
+
     found = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not found and not os.environ.get("CI"):
         pytest.skip("Chromium is not on PATH")
@@ -84,6 +124,8 @@ def chromium():
 @pytest.fixture(scope="module")
 def notebook(chromium, tmp_path_factory):
     """Opens and runs a notebook of the given cells in JupyterLab."""
+    from browser import Notebook, jupyter_lab  # needs playwright
+
     folder = tmp_path_factory.mktemp("jupyter")
     with jupyter_lab(folder) as address:
         yield lambda name, cells, slowdown=1: Notebook(chromium, address, folder, name, cells, slowdown)
