@@ -95,7 +95,7 @@ def test_an_interrupted_run_has_no_scores_and_cannot_be_pinned():
 def test_the_parts_add_up_to_the_distance(model):
     bench = lab(DATA, model, trials=1).set(query=2)
     bars, copy = (
-        bench.match_view.chart.data,
+        bench.query_views.matches.chart.data,
         bench.book.fitted(bench.model, None).distances(*[bench.run.search.queries[2]] * 2).item(),
     )
     explained = copy + sum(sum(bar.y) for bar in bars if bar.offsetgroup == "rank 1")

@@ -77,10 +77,12 @@ def test_train_reads_an_export_of_tracks_files_and_arrays(model, street, write_f
 def test_the_timeline_and_the_slider_choose_the_frame(model, street):
     lab = search_lab(sr.Gallery(model).add(street))
     last = len(list(video_frames(street[0].footage)))
-    lab.boards["timelines"].content._handle_custom_msg(["seek", str(street[0].footage), 1, 0.5], [])
-    assert f'alt="street.mp4, frame {last}"' in lab.boards["frame"].html and lab.slider.value == last - 1
-    lab.slider.value = 4
-    assert 'alt="street.mp4, frame 5"' in lab.boards["frame"].html and not lab.error
+    lab.views["timelines"].content._handle_custom_msg(["seek", str(street[0].footage), 1, 0.5], [])
+    assert (
+        f'alt="street.mp4, frame {last}"' in lab.views["frame"].html and lab.viewer.slider.value == last - 1
+    )
+    lab.viewer.slider.value = 4
+    assert 'alt="street.mp4, frame 5"' in lab.views["frame"].html and not lab.error
 
 
 def test_marks_stay_with_their_entries(model):
@@ -93,17 +95,17 @@ def test_marks_stay_with_their_entries(model):
     assert names(search_lab(sr.Gallery(model).add(CROWD[::-1]))) == wanted
 
     gallery.remove(CROWD[4])
-    assert names(lab.refresh()) == [] and "1 on tracklets that are not here" in lab.boards["status"].html
+    assert names(lab.refresh()) == [] and "1 on tracklets that are not here" in lab.views["status"].html
     gallery.add(CROWD[4])
     assert names(lab) == wanted
     gallery.remove(list(gallery))
-    assert "nothing to search for" in lab.refresh().boards["cards"].html
+    assert "nothing to search for" in lab.refresh().views["cards"].html
 
 
 def test_a_mark_that_left_the_top_can_still_be_taken_back(model):
     gallery = sr.Gallery(model).add(CROWD)
     search_lab(gallery).mark(9, False)
-    cards = search_lab(gallery, top=2).boards["cards"].html
+    cards = search_lab(gallery, top=2).views["cards"].html
     assert cards.count('class="sr-card ') == 4 and cards.count('aria-pressed="true"') == 1
 
 
@@ -118,7 +120,7 @@ def test_a_contradiction_is_shown_and_stops_the_export(model, tmp_path):
     for a, b, right in [(0, 1, True), (1, 2, True), (0, 2, False)]:
         mark(lab, CROWD[a], CROWD[b], right)
     [chain] = lab.contradictions
-    assert chain[1] == CROWD[1].name and "Contradiction" in lab.boards["status"].html
+    assert chain[1] == CROWD[1].name and "Contradiction" in lab.views["status"].html
     with pytest.raises(ValueError, match="two people"):
         lab.export()
     assert [path.name for path in tmp_path.iterdir()] == ["search-marks.json"]
@@ -159,7 +161,7 @@ def test_a_mark_that_cannot_be_saved_is_not_shown_as_made(model, monkeypatch, tm
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="no space"):
         lab.mark(2)
-    assert lab.boards["cards"].html.count('aria-pressed="true"') == 1
+    assert lab.views["cards"].html.count('aria-pressed="true"') == 1
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
@@ -176,7 +178,7 @@ def test_footage_that_is_gone_or_replaced_leaves_its_portraits(model, street, fa
     assert page.count(fate) == 3 and page.count("data:image") == 3 and page.count('class="sr-bar') == 3
 
     lab = search_lab(gallery, CROWD[:2]).mark(1)
-    assert fate in lab.boards["frame"].html and "<img" not in lab.boards["frame"].html
+    assert fate in lab.views["frame"].html and "<img" not in lab.views["frame"].html
     with pytest.warns(UserWarning) as said:
         data = sr.load_dataset("folder", lab.export())
     assert sorted(map(len, data)) == [1, 2] and "only their portraits" in str(said[0].message)
@@ -197,7 +199,7 @@ def test_a_frame_folder_without_a_clock(model, recorded, write_frames, tmp_path,
     lab = search_lab(gallery, CROWD[:3])
     for q in range(3):
         lab.ask(q).mark(1 + [match.entry for match in lab.matches].index(gallery[q]))
-    assert 'class="sr-box shown"' in lab.boards["frame"].html
+    assert 'class="sr-box shown"' in lab.views["frame"].html
     assert sorted(map(len, sr.load_dataset("folder", lab.export())))[3:] == lengths
 
 
@@ -206,10 +208,10 @@ def test_users_text_stays_text(model, street):
     street[0].person = street[1].name = markup
     gallery, query = sr.Gallery(model).add(street), sr.Tracklet(CROWD[0].frames, name=markup)
     lab = search_lab(gallery, query).mark(1).mark(2).mark(3)
-    in_lab = "".join(board.html for board in lab.boards.values())
+    in_lab = "".join(view.html for view in lab.views.values())
     for html in (gallery_page(gallery, query, gallery.matches(query)), in_lab):
         assert "<script" not in html and "&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}" in html
-    assert (in_lab + lab.menu.label).encode() and names(search_lab(gallery, query)) == names(lab)
+    assert (in_lab + lab.menu.dropdown.label).encode() and names(search_lab(gallery, query)) == names(lab)
 
 
 def test_a_page_of_hundreds_of_queries_holds_each_picture_once():

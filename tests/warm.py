@@ -1,11 +1,10 @@
-"""Processes that start with the large libraries imported, which saves each of 200 notebooks two seconds."""
+"""Processes that start with the large libraries imported, which saves each notebook two seconds."""
 
 import multiprocessing
 import os
 import runpy
 import sys
 import tempfile
-import traceback
 from pathlib import Path
 
 # Neither star_reid nor nbdev: a test chooses where the one comes from, and whether the other exists.
@@ -29,16 +28,7 @@ def _run(script, arguments, folder, environment, log):
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    status = 0
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except BaseException:
-        traceback.print_exc(file=sys.__stderr__)
-        status = 1
-    sys.__stdout__.flush()
-    sys.__stderr__.flush()
-    # Else multiprocessing closes the thread pools, and then waits for ever for a lab that uses one.
-    os._exit(status)
+    runpy.run_path(script, run_name="__main__")
 
 
 def run_script(script, *arguments, cwd, **variables):
@@ -49,8 +39,10 @@ def run_script(script, *arguments, cwd, **variables):
         job = str(script), list(map(str, arguments)), cwd, environment, log
         process = _context.Process(target=_run, args=job)
         process.start()
-        process.join(900)
-        process.kill()
+        try:
+            process.join()
+        finally:  # the test may have run out of time
+            process.kill()
         said = log.read_text("utf-8", "replace")
     assert process.exitcode == 0, said
     return said

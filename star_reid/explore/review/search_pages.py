@@ -158,7 +158,7 @@ class Video:
             with suppress(*_UNREADABLE):
                 yield number, frame_of(self.source, number, self.by_order)
 
-    def excuse(self) -> str:
+    def why_no_frame(self) -> str:
         "Why a frame cannot be shown."
         if not Path(self.source).exists():
             return f"No whole frame: {self.name} has been moved or deleted."
@@ -290,7 +290,7 @@ def whole_frames(
         place = str(track.source), portrait_number(track)
         if place in wanted or len(wanted) < MOST_FRAMES:
             wanted[place].append(track)
-            views[track] = videos[place[0]].excuse()  # until its frame turns up
+            views[track] = videos[place[0]].why_no_frame()  # until its frame turns up
         else:
             views[track] = f"No whole frame: a page holds {MOST_FRAMES:,}. Search for fewer queries at once."
     pixels = min(_FRAME_PIXELS, _ALL_PIXELS / max(len(wanted), 1))

@@ -26,16 +26,16 @@ from ..charts import COLOURS, Chart, cmc_chart, cmc_line
 from ..explorer import caption
 from ..pages import match_row, pick_query, portrait, render
 from .panels import Panel, label, offered, shown
-from .runs import Run, duel
+from .runs import Run, compare_runs
 from ...steps.settings import identity
 
 # %% ../../../nbs/explore/tuning/result_views.ipynb #604a803e
 _ROW = """<div style="border-left:4px solid {{ colour }};padding-left:6px;margin:2px 0;font-size:12px">
 <b>{{ name }}</b> <code>{{ call }}</code>
-{% for measure, value in scores.row().items() if not duel or measure in ("rank 1", "mAP") %}{{ "<br>" | safe if loop.first and not duel }}<span style="white-space:nowrap">{{ measure }} <b>{{ "%.1f" % (100 * value) }}</b></span>{{ " · " if not loop.last }}{% endfor %}
-{% if duel %}<details><summary>rank 1 less the current run's: <b>{{ duel.difference }}</b>;
-queries won {{ duel.won | length }}, lost {{ duel.lost | length }}</summary>
-Won: {{ people(duel.won) }}.<br>Lost: {{ people(duel.lost) }}.</details>{% endif %}</div>"""
+{% for measure, value in scores.row().items() if not versus or measure in ("rank 1", "mAP") %}{{ "<br>" | safe if loop.first and not versus }}<span style="white-space:nowrap">{{ measure }} <b>{{ "%.1f" % (100 * value) }}</b></span>{{ " · " if not loop.last }}{% endfor %}
+{% if versus %}<details><summary>rank 1 less the current run's: <b>{{ versus.difference }}</b>;
+queries won {{ versus.won | length }}, lost {{ versus.lost | length }}</summary>
+Won: {{ people(versus.won) }}.<br>Lost: {{ people(versus.lost) }}.</details>{% endif %}</div>"""
 
 
 def _people(queries: list[Any]) -> str:
@@ -80,7 +80,11 @@ class ScoreView(w.VBox):
         self.code.value = render("To repeat it: <code style='user-select:all'>{{ code }}</code>", code=code)
         for n, pin in pins.items():
             facts = dict(
-                name=f"pin {n}", call=call(pin.model), scores=pin.scores, duel=duel(pin, run), people=_people
+                name=f"pin {n}",
+                call=call(pin.model),
+                scores=pin.scores,
+                versus=compare_runs(pin, run),
+                people=_people,
             )
             self._row(n).children[0].value = render(_ROW, colour=COLOURS[n % len(COLOURS)], **facts)
         self.pins.children = [self._row(n) for n in pins]
@@ -140,11 +144,11 @@ class MapView(w.VBox):
         )
         super().__init__([w.HBox([self.across, self.up]), self.chart, said])
 
-    def offer(self, panel: Panel, idle: Any) -> None:
-        "Let the axes be any of the `panel`'s parameters: at first λ and M, or else two that are not `idle`."
+    def offer(self, panel: Panel, unused: Any) -> None:
+        "Let the axes be any of the `panel`'s parameters: at first λ and M, or else two that are not `unused`."
         paths = sorted(
             panel.controls,
-            key=lambda path: (path in idle, path.rpartition("__")[2] not in ("lam", "n_segments")),
+            key=lambda path: (path in unused, path.rpartition("__")[2] not in ("lam", "n_segments")),
         )
         for i, choice in enumerate((self.across, self.up)):
             choice.options = [(label(path, panel.declared[path]), path) for path in paths]
