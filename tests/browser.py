@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import time
-import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,9 +45,15 @@ def charts_in(widget):
 DRAWN = """(plots) => plots.filter((plot) => plot.offsetParent).map((plot) => (plot._fullData ?? []).map(
   (trace) => Object.fromEntries(["x", "y", "z"].map((axis) => [axis, trace.visible === true && trace[axis] ? Array.from(trace[axis]) : null]))))"""
 
+STOPPED_CLOCK = """{
+  const running = Date.now, stopped = running();
+  Date.now = () => stopped;
+  window.startClock = (ahead = 0) => { Date.now = () => running() + ahead };
+}"""
+
 
 def until(condition, patience=PATIENCE):
-    """Wait until `condition` stops failing its assertions."""
+    """Wait until `condition` stops failing its assertions. It must only look, and never act."""
     deadline = time.monotonic() + patience
     while True:
         try:
@@ -138,6 +143,14 @@ class Notebook:
         assert "error" not in said, said["error"]
         return said["value"]
 
+    def wait_for(self, name):
+        """Wait until the cell that defines `name` has run."""
+
+        def is_defined():
+            assert self.python(f"{name!r} in globals()")
+
+        until(is_defined)
+
     def output(self, cell):
         """The output of one of `cells`, scrolled into view."""
         self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.content?.widgets?.length > 1")
@@ -186,28 +199,21 @@ class Notebook:
             }"""
         )
 
-    def reload(self, cells=(1,)):
-        """Reload the page, and again if JupyterLab does not restore the widgets of these cells.
-
-        It gives the kernel four seconds to send them, which a slowed page on a busy machine can miss.
-        """
+    def save_and_reload(self):
+        """Reload the page with its clock stopped. `window.startClock()` starts it again."""
         self.page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
-        for attempt in range(3):
-            self.page.reload()
-            try:
-                for cell in cells:
-                    until(lambda cell=cell: self._has_widget(cell), patience=25)
-                return
-            except AssertionError as error:
-                if attempt == 2:
-                    raise
-                warnings.warn(f"reloading again: {error}", stacklevel=2)
-                if attempt == 1:
-                    self.throttle(1)  # the last try is at full speed
+        self.page.add_init_script(STOPPED_CLOCK)
+        self.page.reload()
 
-    def _has_widget(self, cell):
-        output = self.output(cell)
-        assert output.locator(".star-reid").count(), f"cell {cell} shows {output.all_text_contents()}"
+    def reload(self, cells=(1,)):
+        """Reload the page once, and wait for the widgets of these cells.
+
+        The clock stands still meanwhile, which keeps out a race in ipywidgets: see test_browser_reload.py.
+        """
+        self.save_and_reload()
+        for cell in cells:
+            expect(self.output(cell).locator(".star-reid")).to_be_attached()
+        self.page.evaluate("window.startClock()")
 
     def close(self):
         self.page.evaluate(

@@ -32,6 +32,7 @@ def nb(notebook):
             "slow = lab(data, sr.TAPR(pooling=held_up, selector='all', n_segments=1), trials=2)\nslow",
         ],
     )
+    opened.wait_for("slow")
     yield opened
     assert opened.errors == []
     opened.close()
@@ -43,16 +44,13 @@ def settled(nb, call, cell=1):
 
 
 def open_tab(nb, tab):
-    def click():  # a click can miss while the notebook is still scrolling
-        nb.output(1).get_by_role("button", name=tab, exact=True).click()
-        assert nb.python("bench.tabs.selected_index") == TABS.index(tab)
-
-    until(click)
+    nb.output(1).get_by_role("button", name=tab, exact=True).click()
+    until(lambda: np.testing.assert_equal(nb.python("bench.tabs.selected_index"), TABS.index(tab)))
 
 
 def start(nb, tab="Scores", **values):
     """Put the lab into a known state."""
-    until(lambda: nb.python("bench.wait() and None"))
+    nb.python("bench.wait() and None")
     nb.python("[bench.unpin(n) for n in list(bench.pins)] and None")
     nb.python(f"bench.set(**{dict(method='STAR', lam=None, n_segments=8, masks='auto') | values}) and None")
     open_tab(nb, tab)

@@ -118,7 +118,7 @@ PICTURES = """(images) => Promise.all(images.map(async (image) => {
 @pytest.fixture
 def stages(notebook, names):
     opened = notebook(names[0], [SETUP, *(f"{name} = explore.{name}()\n{name}" for name in names)])
-    until(lambda: check(opened.python(f"'{names[-1]}' in globals()")))
+    opened.wait_for(names[-1])
     yield opened
     opened.close()
 
