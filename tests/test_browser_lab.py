@@ -51,7 +51,7 @@ def open_tab(nb, tab):
 def start(nb, tab="Scores", **values):
     """Put the lab into a known state."""
     nb.python("bench.wait() and None")
-    nb.python("[bench.unpin(n) for n in list(bench.pins)] and None")
+    nb.python("[bench.unpin(n) for n in list(bench.state.pins)] and None")
     nb.python(f"bench.set(**{dict(method='STAR', lam=None, n_segments=8, masks='auto') | values}) and None")
     open_tab(nb, tab)
 
@@ -169,3 +169,11 @@ def test_the_map_fills_and_a_cell_sets_the_controls(nb):
     open_tab(nb, "Scores")
     settled(nb, "sr.STAR(lam=4, n_segments=1)")
     assert scores[0][1] == pytest.approx(100 * sr.benchmark(sr.STAR(lam=4, n_segments=1), VALIDATION).rank(1))
+
+
+def test_another_method_brings_its_controls(nb):
+    start(nb)
+    nb.choose(1, "method", "CDPM")
+    nb.choose(1, "kernel", "poly")
+    settled(nb, "sr.CDPM(kernel='poly')")
+    assert nb.fits(1)
