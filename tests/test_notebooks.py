@@ -134,7 +134,7 @@ def test_links_lead_somewhere():
     pages = {
         p: "".join("".join(c["source"]) for c in cells(p) if c["cell_type"] == "markdown") for p in NOTEBOOKS
     }
-    pages |= {p: p.read_text("utf-8") for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+    pages |= {p: p.read_text("utf-8") for p in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
     links = [
         page.parent / link
         for page, text in pages.items()

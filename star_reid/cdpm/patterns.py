@@ -45,7 +45,7 @@ def colour_histograms(
 ) -> np.ndarray:
     """The six histograms H_k, (6, B, B), of the pixels of `image` (H, W, 3) that lie in `mask` (H, W).
 
-    split: 'fixed' or 'sdalf', the way to find the waist.
+    split: how the waist is found: at a 'fixed' share of the height, or by the search of 'sdalf'.
     bins: B, the bins of each channel.
     ab_range: A, how far from 0 the bins of Lab's a and b reach.
     """

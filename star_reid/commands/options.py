@@ -99,7 +99,11 @@ def data_and_model(default_method: str, must_learn: bool = False) -> Callable[[A
             help="Default: the data's own, else predicted; none for tapr.",
         ),
         click.option(
-            "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Any parameter of the method."
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="Any parameter of the method, such as size=48x128.",
         ),
         click.option("--references", type=int, help="For ipr: images of each person in the gallery, 1 to 3."),
         click.option("--mask-folder", help="For folder: the parallel folder of masks."),

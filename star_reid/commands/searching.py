@@ -53,7 +53,7 @@ _READING = together(
         "settings",
         multiple=True,
         metavar="NAME=VALUE",
-        help="The model's n_jobs, or its weights' folder.",
+        help="A keyword of load_model, such as n_jobs=2 or weights=FOLDER.",
     ),
     RUNNING,
 )
@@ -109,7 +109,10 @@ class _Output:
 @click.command()
 @click.argument("paths", metavar="GALLERY...", nargs=-1, required=True)
 @click.option("--out", required=True, help="The gallery file to make or extend.", **FILE)
-@click.option("--model", help="A file from `train`, or ready or deep. Default: the file's own, else ready.")
+@click.option(
+    "--model",
+    help="A file from `train`, or ready or deep. Default: the gallery file's own model, or else ready.",
+)
 @click.option("--prune", "prunes", is_flag=True, help="Also remove the entries whose source is gone.")
 @_READING
 def index(

@@ -83,7 +83,12 @@ LOADED_WITH = WeakKeyDictionary[Dataset, dict[str, Any]]()  # so that the lab ca
 
 
 def load_dataset(name: str, root: str | Path | None = None, **options: Any) -> Dataset:
-    "The data set `name` from the folder `root`, read lazily. `options` go to its loader."
+    """The data set `name` from the folder `root`. Its files are read only when they are used.
+
+    name: 'folder' for your own files, 'walkers' for generated people, or a research set such as 'viper'.
+    options: `masks`, `pattern` and `fps` for 'folder'; `n_people` and the options of `walker` for 'walkers';
+        `references` for 'ipr'.
+    """
     data = _load(name, root, options)
     LOADED_WITH[data] = dict(
         name=name, **({} if root is None else dict(root=str(existing(root).absolute()))), **options

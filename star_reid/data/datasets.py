@@ -126,7 +126,7 @@ class Dataset(Sequence[Tracklet]):
     size: the working size of frames, for a method that has none of its own.
     ap: the form of average precision that its published scores use, 'step' or 'trapezoid'.
     note: what a reader of its scores must know. It is shown with them.
-    whole: the set whose `validation()` this is, if any.
+    whole: the original data set, if this one was made by `validation()`.
 
     Index or slice it as a list. `splits(trial)` gives positions, and `pick` the tracklets at them.
     """
@@ -163,7 +163,7 @@ class Dataset(Sequence[Tracklet]):
         )
 
     def for_training(self) -> list[Tracklet]:
-        "What a model for later use is fitted on: the training part of a fixed split, or else everyone."
+        "The tracklets to train a final model on: the training part of a fixed split, or else all of them."
         return self.pick(self.protocol.split.train) if isinstance(self.protocol, Fixed) else self.tracklets
 
     def __repr__(self) -> str:

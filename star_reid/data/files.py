@@ -259,10 +259,12 @@ def read_tracklet(
     masks: str | Path | None = None,
     fps: float | None = None,
 ) -> Tracklet:
-    """A folder of frames, a clip or one image; `masks` is another of those. `fps` overrides a clip's own rate.
+    """Read one tracklet from a folder of frames, a clip or one image.
 
     path: where the frames are.
     person, camera: the tracklet's labels, if known.
+    masks: a folder, a clip or one image with the frames' masks.
+    fps: the frame rate. It overrides a clip's own.
     """
     given = [existing(path)] if masks is None else [existing(path), existing(masks)]
     mask_source = None if masks is None else source_of(given[1])

@@ -119,7 +119,7 @@ class Tracklet:
     `frames` are RGB uint8, (T, H, W, 3) or a list of unequal sizes. Labels are any text or number.
     `name` says where the tracklet came from.
 
-    One that was cut from a whole scene also knows its `footage`, and for each frame its place in `frame_numbers`
+    A tracklet that was cut from a whole scene also knows its `footage`, and for each frame its place in `frame_numbers`
     (from 1), `times` (seconds) and `boxes` (left, top, width, height). On others these are None.
     """
 

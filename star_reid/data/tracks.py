@@ -259,11 +259,16 @@ def read_tracks(
 ) -> list[Tracklet]:
     """One tracklet for each unbroken stretch of each track in `boxes`: a file, an array or a DataFrame.
 
-    `people` maps track ids to people, or is "ids" if they name the same people in every video. `fps` is the
-    footage's rate. Crops taller than `max_height` are shrunk. The rest settle what the boxes leave open:
-    the names of their `columns`, the `classes` that are people, whether a 0 in the seventh column `flags` a box
-    to ignore, the number that they give the `first_frame`, and whether files `match` by "names" or by "order".
-
+    footage: a video, a folder of frames or a MOTChallenge sequence.
+    people: a mapping from every track id to a person or None; or "ids" if each id is the same person in
+        every video.
+    fps: the rate of the frames that the boxes count; by default from the video or `seqinfo.ini`.
+    columns: the columns' names in order, for boxes without a header.
+    classes: the class names or numbers that are people.
+    flags: whether a 0 in the seventh column means that the box is to be ignored.
+    first_frame: the number that the boxes give the footage's first frame.
+    match: whether the files of a folder are matched to frame numbers by their "names" or by their "order".
+    max_height: shrink taller crops to this height.
     camera: the camera's label; by default the footage's path.
     max_gap: how many boxes a track may miss in a row before a new tracklet starts.
     min_visibility: leave out boxes that are less visible, from 0 to 1.

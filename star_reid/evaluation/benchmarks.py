@@ -362,9 +362,9 @@ def benchmark(
 ) -> Scores:
     """The mean scores of `model` under the protocol of `data`, a data set or a list of labelled tracklets.
 
-    trials: run only the first so many.
+    trials: how many of the protocol's trials to run; None runs all.
     rerank: add k-reciprocal re-ranking, which uses all queries together.
     features: your own array (N, D), a row for each tracklet of `data`. `model` is then a matcher.
-    fit: if False, score a fitted `model` as it is. One that was fitted on test tracklets is refused.
+    fit: if False, score a fitted `model` as it is. A model that was fitted on test tracklets is refused.
     """
     return Experiment(model, data, trials, rerank=rerank, features=features, fit=fit).scores()

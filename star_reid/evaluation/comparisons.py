@@ -84,10 +84,10 @@ def compare(
     features: Any = None,
     fit: bool = True,
 ) -> Comparison:
-    """Run `models`, by name, on the same splits of `data`, and measure each against the first.
+    """Benchmark `models`, a dictionary by name, on the same splits of `data`, and compare each with the first.
 
     The table has a row for each name, in fractions: its scores, and its `difference` in `measure` ('mAP' or
-    a rank) with the `low` and `high` ends of a 95% interval from resampling people.
+    a rank) with the `low` and `high` ends of a 95% confidence interval for that difference.
 
     The other arguments are `benchmark`'s; `features` may also be a dictionary by name. In place of a model
     you may give the scores that `benchmark` gave on the same data.
@@ -153,9 +153,9 @@ class Sweep:
 def sweep(model: Method, data: Any, grid: Mapping[str, Sequence[Any]], trials: int | None = None) -> Sweep:
     """Benchmark `model` on `data` for each combination in `grid`.
 
-    The table has each one's `difference` from the first, with `low` and `high` as in `compare`.
+    The table has each combination's `difference` from the first, with `low` and `high` as in `compare`.
     Picking the best row on test people overstates its score: choose on `data.validation()`.
-    trials: run only the first so many.
+    trials: how many of the protocol's trials to run; None runs all.
     """
     if not grid:
         raise ValueError("grid is empty: name a parameter and its values")

@@ -25,7 +25,7 @@ def sorted_pair_features(
     """The features (P, 22) of the pairs `references[r[n]]` and `tests[t[n]]`; fastest if `r` (P,) is sorted.
 
     references, tests: float32 patterns, (images, 6, B²).
-    relative: whether equation 8 divides by the reference's ratio.
+    relative: whether the paper's equation 8 is divided by the reference image's occurrence ratio.
     """
     size = references.shape[2]
     out = np.empty((len(r), N_FEATURES), np.float32)

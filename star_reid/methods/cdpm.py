@@ -22,14 +22,22 @@ from ..util.parameters import like
 class CDPM(Preset):
     """Colour distribution patterns, matched by an SVM.
 
-    kernel, degree, C: the SVM's: 'rbf', 'linear', 'poly' or 'sigmoid'; the polynomial's degree; the price of an error.
-    masks: 'auto' (the data's own, else predicted), 'given', 'predicted' or 'none'.
-    split: 'fixed' or 'sdalf', the way to find the waist.
-    bins, threshold, ab_range: bins along each channel; the count that a bin must exceed; the reach of Lab's a and b.
-    relative: whether equation 8 divides by the reference's ratio.
-    pure, exceptions: the people of the training groups. None derives them from the labels.
-    self_pairs, max_pairs, seed: how training pairs are drawn.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    kernel: the SVM's kernel: 'rbf', 'linear', 'poly' or 'sigmoid'.
+    degree: the degree of the 'poly' kernel.
+    C: the SVM's penalty for a training error.
+    masks: 'given' uses the data's own masks, 'predicted' the mask network's, and 'none' no masks.
+        'auto' uses the data's own if it has any, and otherwise predicts them.
+    split: how the waist is found: at a 'fixed' share of the height, or by the search of 'sdalf'.
+    bins: the number of histogram bins along each colour channel.
+    threshold: a bin is kept only if it holds more pixels than this.
+    ab_range: the bins of Lab's a and b channels run from minus this value to plus this value.
+    relative: whether the paper's equation 8 is divided by the reference image's occurrence ratio.
+    pure, exceptions: the people of the pure groups, who give positive pairs, and of the exception group,
+        who give only negative pairs. None derives them from the labels.
+    self_pairs: whether an image paired with itself counts as a training pair.
+    max_pairs, seed: the most training pairs to draw, and the seed for drawing them.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
     """
 
     kernel: str = like(PairSVM, "kernel")

@@ -25,13 +25,14 @@ class DeepFusion(Fusion):
     """`Fusion` with a pretrained vision transformer's tokens as one more descriptor. It needs the `deep` extra.
 
     weights: the network's name on the Hugging Face hub, which is downloaded once, or its folder.
-    layers: after which to read the tokens, counted from 1. None is a third, a half and two thirds of the way.
+    layers: the layers whose tokens are used, counted from 1. None takes the layers a third, a half and
+        two thirds of the way through: 4, 6 and 8 in the default network.
     vote: the tokens' weight in the sum, where LOMO and GOG have 1 each.
     device: where the network runs, such as 'cpu', 'cuda' or 'mps'. A model file does not keep it.
     mirror: whether the other descriptors ignore which way the person faces. The tokens are never mirrored.
-    prior: whether to lean on `ready("deep")`'s distance while fewer than 60 people are labelled.
+    prior: whether to mix in `ready("deep")`'s distance while fewer than 60 people are labelled.
         Other weights or layers have no prior, so it then comes from LOMO and GOG alone.
-    descriptors, custom, masks, size, max_frames, bands, hubs, regulariser, n_components, n_jobs, cache: Fusion's.
+    descriptors, custom, masks, size, max_frames, bands, hubs, regulariser, n_components, n_jobs, cache: as in `Fusion`.
     """
 
     _: KW_ONLY

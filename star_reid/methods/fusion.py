@@ -28,15 +28,17 @@ class Fusion(Preset):
 
     descriptors: names such as 'lomo' and 'gog', steps, or functions `h(frames, masks) -> (T, D)`.
     custom: one more function of that kind; `descriptors` may then be empty.
-    masks: 'auto' (the data's own, else predicted), 'given', 'predicted' or 'none'.
+    masks: 'given' uses the data's own masks, 'predicted' the mask network's, and 'none' no masks.
+        'auto' uses the data's own if it has any, and otherwise predicts them.
     size: the working (width, height). None is 64×128, or the data set's own in a benchmark.
-    max_frames: how many good frames to describe.
+    max_frames: the most frames of a tracklet to describe, from those with the person in full view.
     mirror: whether to ignore which way the person faces. Plain functions are never mirrored.
-    bands: how many bands of the body get an XQDA of their own.
-    hubs: h, the share of an entry's remoteness from the training people that is taken off its distances.
-    regulariser, n_components: each XQDA's.
-    prior: whether to lean on `ready()`'s distance while fewer than 60 people are labelled.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    bands: the number of horizontal bands of the body. Each band gets its own XQDA.
+    hubs: the strength h of the correction for hubs, which are entries close to everybody; 0 is off.
+    regulariser, n_components: passed to each `XQDA`.
+    prior: whether to mix in `ready()`'s distance while fewer than 60 people are labelled.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
     """
 
     descriptors: Sequence[Any] = choice(("lomo", "gog"), [("lomo", "gog"), ("lomo",), ("gog",)], or_own=True)

@@ -30,10 +30,12 @@ class Ready(Preset):
     """A method that needs no labels and no `fit`. `sr.ready()` makes one.
 
     kind: 'plain' for LOMO and GOG, or 'deep' to add a pretrained network, which needs the `deep` extra.
-    masks: 'auto' (the data's own, else predicted), 'given', 'predicted' or 'none'.
-    max_frames: how many good frames to describe.
+    masks: 'given' uses the data's own masks, 'predicted' the mask network's, and 'none' no masks.
+        'auto' uses the data's own if it has any, and otherwise predicts them.
+    max_frames: the most frames of a tracklet to describe, from those with the person in full view.
     weights, device: for 'deep', the name or a folder of DINOv2-small, and where it runs.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
     """
 
     kind: str = choice("plain", ("plain", "deep"))

@@ -72,22 +72,24 @@ class AlignedPooling(Preset, internal=True):
 class STAR(AlignedPooling):
     """Superpixel-based temporally aligned representation.
 
-    lam: λ, how far from the centre line a foot must reach, in pixels. None adapts to the walker, or is 17
-        for the selectors 'paper' and 'literal'.
+    lam: λ, how far from the centre line a foot must reach, in pixels at the working size. None adapts to
+        the walker, or is 17 for the selectors 'paper' and 'literal'.
     n_segments: M, the number of poses that a cycle is pooled into.
     pooling: 'avg', 'max', 'key', or a function from a segment's counts (T, D) to (D,).
-    n_superpixels, compactness: SLIC's, for tracking and for counting.
+    n_superpixels, compactness: as in `superpixels`. They serve both tracking and describing.
     matcher: 'xqda', 'svm', 'euclidean', or an object with `fit`, and `distances` or `transform`.
-    masks: 'auto' (the data's own, else predicted), 'given', 'predicted' or 'none'.
+    masks: 'given' uses the data's own masks, 'predicted' the mask network's, and 'none' no masks.
+        'auto' uses the data's own if it has any, and otherwise predicts them.
     selector: 'gait' (ours), 'literal' (the paper's equations as printed), 'paper' (those, with rules from the
-        authors' code and of our own), 'all', or a function from a tracklet to a cycle or to (start, end),
-        inclusive.
+        authors' code and of our own), 'all' (every frame), or a function from a tracklet to a cycle or to
+        (start, end), inclusive.
     size: the working (width, height). None is 64×128, or the data set's own in a benchmark.
     smoothing: the seconds over which a foot's curve is smoothed.
     retinex: the strength of Retinex; 0 is off.
-    regulariser, n_components: XQDA's.
+    regulariser, n_components: passed to `XQDA`.
     overlap: T_O, the share of a superpixel that must lie on the mask.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
     """
 
     retinex: float = like(Splomo, "retinex")
@@ -102,11 +104,12 @@ class TAPR(AlignedPooling):
     """Temporally aligned pooling of LOMO. On stills it is LOMO with XQDA.
 
     lam, smoothing, selector: how the walking cycle is chosen; `lam` is λ.
-    n_superpixels, compactness: SLIC's, which here serves only for tracking.
+    n_superpixels, compactness: as in `superpixels`. Here they serve only tracking.
     n_segments, pooling: M, and how each segment is pooled.
     masks, size, retinex: how frames are prepared. By default no masks are used.
     matcher, regulariser, n_components: the matcher, and XQDA's parameters.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
 
     Each takes the same values as in `STAR`.
     """

@@ -130,7 +130,7 @@ class Method(Configurable):
         return dict(n_jobs=self.n_jobs, cache=self.cache, memory=self.memory, progress=self.progress)
 
     def describe_with_notes(self, tracklets: Any, sparse: bool = False) -> Described:
-        "Descriptors (N, D), `sparse` if asked, and for each what the steps observed, such as `notes['cycle found']`."
+        "Descriptors (N, D), `sparse` if asked, and each tracklet's notes from the steps, such as `notes['cycle found']`."
         return describe_all(self.recipe(), check_tracklets(tracklets), sparse=sparse, **self._running())
 
     def describe(self, tracklets: Any) -> np.ndarray:
@@ -194,7 +194,7 @@ class Method(Configurable):
     # What scikit-learn asks of an estimator.
 
     def transform(self, tracklets: Any) -> np.ndarray:
-        "`describe`, under the name that a scikit-learn pipeline calls."
+        "The same as `describe`, for use in a scikit-learn pipeline."
         return self.describe(tracklets)
 
     def fit_transform(self, tracklets: Any, y: Any = None) -> np.ndarray:
@@ -231,8 +231,9 @@ class Pipeline(Method):
     matcher: 'xqda', 'svm', 'euclidean', a step such as `ByBand()`, or any object with `fit`, and
         `distances` or `transform`.
     finish: a step, a function of the pooled rows, or None for each descriptor's usual one.
-    masks, size: those of `Prepare`.
-    n_jobs, cache: the cores to use, and whether to keep descriptors on disk.
+    masks, size: as in `Fusion`.
+    n_jobs: how many cores to use; -1 is all of them.
+    cache: whether to keep descriptors on disk.
     """
 
     descriptors: Any = "lomo"

@@ -201,8 +201,8 @@ def _inputs(processor: Any, frame: np.ndarray, rows: int, network: networks.Netw
 class Network(Detector):
     """The object detector of `transformers` with this name or folder, `network`, on a `device`.
 
-    min_score: the least score of a box; None suits the kind of network.
-    rows: the shorter side of the picture that it is shown. More finds smaller people, more slowly.
+    min_score: the lowest score of a box that is kept; None uses the default for that kind of network.
+    rows: the shorter side, in pixels, to which each frame is resized. More finds smaller people, but is slower.
     """
 
     network: str | Path = DEFAULT_NETWORK

@@ -32,11 +32,13 @@ _SAME_BOX = 0.3  # the overlap, as a share of the two boxes' union, above which 
 class Entry:
     """One tracklet of a gallery, without its frames.
 
-    key: the tracklet's fingerprint. jpeg: its middle frame at 64×128.
+    key: a hash of the tracklet's content.
+    jpeg: its middle frame at 64×128.
+    name, person, camera, fps: copied from the tracklet.
     identified: False if `person` is only a track's id.
     source: its clip, picture, frame folder or footage; None if it was made in memory.
     files, mask_files: what it was read from: one path for a clip, and a list for pictures.
-    track, frame_numbers, times, boxes: those of a track that was cut from a scene.
+    track, frame_numbers, times, boxes: copied from a track that was cut from a scene, and otherwise None.
     """
 
     key: str

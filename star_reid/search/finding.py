@@ -289,17 +289,18 @@ def find_tracks(
 
     Each knows its `footage`, `frame_numbers`, `times` and `boxes`. A track is cut where it might mix two people.
 
-    detector: one of
-        None, for facebook/detr-resnet-50 if the deep extra is installed, and otherwise "background";
+    detector: None, for facebook/detr-resnet-50 if the deep extra is installed, and otherwise "background";
         the name or folder of an object detector of `transformers`;
         "background", for a fixed camera;
         a function from an RGB frame, and nothing else, to rows of left, top, width, height and perhaps a score;
-        a MOT det.txt, or a table like it.
+        or a MOT det.txt, or a table like it.
     camera: the camera's label; by default the footage's path.
-    fps: the footage's frame rate; by default its own.
+    fps: the footage's frame rate; by default from the video or `seqinfo.ini`. If it is unknown, the detector
+        sees every frame, linking assumes 10 frames a second, and `times` is None.
     every: the detector sees one frame in this many, and boxes between are filled in. By default a network
         sees up to 5 a second, "background" up to 15, and a function or a file all.
-    min_score: leave out detections that score less.
+    min_score: leave out detections that score less. The default is 0.9 for DETR and similar networks, 0.5
+        for networks that score each class separately, and no limit for a function or a file.
     device: where a network runs, such as "cuda".
     max_height: shrink taller crops to this height.
     resume: whether to keep a checkpoint in the cache folder, from which a killed run goes on.

@@ -328,9 +328,9 @@ class Collection(Holdings):
     "Holdings that grow and shrink."
 
     def add(self, tracklets: Any, *, crops: bool = False, descriptors: np.ndarray | None = None) -> Self:
-        """Add those of `tracklets` that are not here yet. One whose file has changed replaces its old entry.
+        """Add the `tracklets` that are not here yet. A tracklet whose file has changed replaces its old entry.
 
-        crops: True vouches that each shows one person, even if it has the shape of a whole scene.
+        crops: True says that each tracklet shows one person, even if it has the shape of a whole scene.
         descriptors: `model.describe(tracklets)`, if you have it already.
         """
         self.check_model()
@@ -453,7 +453,7 @@ class Gallery(Collection):
     """Tracklets that have been described once by a fitted `model`, to be searched many times.
 
     It is a sequence of entries, each with its labels, its source and a portrait. It keeps its own copy of `model`,
-    unless that is not `shared` with anything that might change it.
+    so refitting yours does not change it. With `shared=False` it uses `model` itself, which must not change.
     """
 
     def _asked(self, queries: Any, crops: bool) -> tuple[list[Any], np.ndarray]:
@@ -479,14 +479,14 @@ class Gallery(Collection):
         return listed, np.array([rows[q] for q in range(len(listed))])
 
     def distances(self, queries: Any, *, crops: bool = False) -> np.ndarray:
-        "Distances (Q, G) from `queries` to every entry, as `model.distances` gives them. `crops` is that of `add`."
+        "Distances (Q, G) from `queries` to every entry, as `model.distances` gives them. `crops` is as in `add`."
         _, asked = self._asked(queries, crops)
         return self.shelf.distances(asked) if self else np.zeros((len(asked), 0))
 
     def matches(
         self, queries: Any, top: int = 10, *, false_alarms: float = FALSE_ALARMS, crops: bool = False
     ) -> Matches:
-        "What `search` finds, as arrays."
+        "The matches of `search` as arrays (Q, top): `positions` in the gallery, `distances` and `likely`."
         check_number("top", top, 1, whole=True)
         check_number("false_alarms", false_alarms, 0, 1)
         listed, asked = self._asked(queries, crops)
@@ -514,7 +514,7 @@ class Gallery(Collection):
         A row for each match has its query, rank, distance, person, camera and name, and whether it is `likely`.
         If the gallery has cut tracks, it also has the video, the start and end in seconds, a frame and its box.
         false_alarms: the share of queries for absent people that may get a likely match.
-        crops: that of `add`.
+        crops: as in `add`.
         """
         queries = queries if isinstance(queries, np.ndarray) else _listed(queries)
         found = self.matches(queries, top, false_alarms=false_alarms, crops=crops)

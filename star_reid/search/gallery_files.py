@@ -169,8 +169,8 @@ def load_gallery(path: str | Path, model: Any = None, *, mapped: bool = False, *
     """The gallery that was saved at `path`, with the model that made it.
 
     model: the fitted model that you expect. A gallery that another made is refused.
-    mapped: use the rows where they lie in the file. That opens sooner, but nothing may write into the file afterwards.
-    given: without `model`, what `load_model` would take: code of your own, `n_jobs`, `cache` or a `device`.
+    mapped: memory-map the file instead of reading it. That opens sooner, but nothing may write into the file afterwards.
+    given: without `model`, the keywords of `load_model`: steps of your own, `n_jobs`, `cache` or a `device`.
     """
     path = existing(path)
     if is_of_kind(path, MODEL):

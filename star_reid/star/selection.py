@@ -35,7 +35,7 @@ def track(
 
     frames, masks: RGB uint8 (T, H, W, 3), and (T, H, W), true on the person.
     selector: 'gait', 'paper' or 'literal'.
-    n_superpixels, compactness: SLIC's K and m.
+    n_superpixels, compactness: as in `superpixels`.
     fps: frames a second. Without it, 'gait' works it out and the others take 25.
     """
     check_choice("selector", selector, SELECTORS)

@@ -51,7 +51,7 @@ class Splomo(FrameDescriptor):
     """SPLOMO's counts. `overlap` is the paper's T_O: the share of a superpixel that must lie on the mask.
 
     retinex: its strength; 0 is off.
-    n_superpixels, compactness: SLIC's K and m.
+    n_superpixels, compactness: as in `superpixels`.
     """
 
     retinex: float = like(Lomo, "retinex", 0.75)

@@ -48,7 +48,7 @@ class ByLayout(Step, internal=True):
 class ByStrip(ByLayout):
     """An SVM on a pair's distances, one for each strip.
 
-    kernel, C: the SVM's kernel, and its price of a training error.
+    kernel, C: the SVM's kernel, and its penalty for a training error.
     """
 
     kernel: str = like(PairSVM, "kernel")
@@ -124,9 +124,9 @@ def in_bands(layout: Layout, count: int) -> list[np.ndarray]:
 class ByBand(ByLayout):
     """An ensemble with one XQDA for each of `bands` of each branch. `votes` weigh the branches; None is 1 each.
 
-    hubs: how much of an entry's closeness to everyone is taken off.
-    regulariser, n_components: each XQDA's.
-    priors: those of `ByPrior`, to lean on while fewer than 60 people are labelled. None is no prior.
+    hubs: the strength of the correction for hubs, which are entries close to everybody; 0 is off.
+    regulariser, n_components: passed to each `XQDA`.
+    priors: as in `ByPrior`. They are mixed in while fewer than 60 people are labelled. None is no prior.
     """
 
     bands: int = number(4, 1, 7, whole=True)

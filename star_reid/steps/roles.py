@@ -74,7 +74,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Selector(Step):
-    "Chooses frames."
+    "The base class of selectors, which choose the frames to describe."
 
     def __call__(self, clip: "Clip") -> Selection | Cycle | tuple[int, int]:
         "A `Selection`, a `Cycle`, or the first and the last frame of a cycle."
@@ -112,9 +112,10 @@ def as_selection(answer: Any, length: int, name: str) -> Selection:
 # %% ../../nbs/steps/roles.ipynb #699a25b2
 @dataclass(frozen=True)
 class Layout:
-    """A row as (`blocks`, strips, `values`). `heights` run from 0 at the top to 1; without them it is one piece.
+    """How a frame's descriptor is arranged: as an array of shape (`blocks`, strips, `values`).
 
-    kinds: the runs of a strip's values that count different things.
+    heights: each strip's height in the frame, from 0 at the top to 1. Without them there is one strip.
+    kinds: the runs of a strip's values that count different things, such as colour and texture.
     names: what to call each block.
     """
 
@@ -135,7 +136,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Pooling(Step):
-    "Makes a fixed number of rows from any number."
+    "The base class of poolings, which merge any number of frames' rows into a fixed number of rows."
 
     @property
     def n_rows(self) -> int:
@@ -148,7 +149,7 @@ class Pooling(Step):
 
 @dataclass(frozen=True)
 class Finish(Step):
-    "Rescales pooled rows. This one leaves them as they are."
+    "The base class of finishes, which rescale the pooled rows. By itself it leaves them as they are."
 
     def __call__(self, pooled: np.ndarray, layout: Layout) -> np.ndarray:
         return pooled
@@ -156,7 +157,7 @@ class Finish(Step):
 
 @dataclass(frozen=True)
 class FrameDescriptor(Step):
-    "Describes each frame by a row."
+    "The base class of frame descriptors, which describe each frame by a row of numbers."
 
     def __call__(self, frames: Images, masks: Images) -> np.ndarray:
         "Rows (T, D) for RGB `frames` (T, H, W, 3) and boolean `masks` (T, H, W)."

@@ -27,7 +27,7 @@ from ..util.pictures import spaced
 # %% ../../nbs/steps/selectors.ipynb #7c46a59a
 @dataclass(frozen=True)
 class AllFrames(Selector):
-    "Every frame, unaligned."
+    "Selects every frame, without aligning them to a walking cycle."
 
     def __call__(self, clip: Clip) -> Selection:
         return Selection(np.arange(len(clip)))
@@ -57,7 +57,7 @@ class FootTracker(Step):
     """Follows the feet through superpixels, in the way of one of the named selectors.
 
     kind: 'gait', 'paper' or 'literal'.
-    n_superpixels, compactness: SLIC's K and m.
+    n_superpixels, compactness: as in `superpixels`.
     """
 
     kind: str = choice("gait", SELECTORS, label="tracker")
@@ -121,7 +121,7 @@ def _chance(clip: Clip, seed: int) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class RandomPhase(Selector):
-    """The very frames of `selector`, but begun at a random one and wrapped round. It takes alignment away.
+    """A control without alignment: the frames of `selector`, starting at a random frame and wrapping round.
 
     seed: which random start each tracklet gets.
     """
@@ -141,7 +141,7 @@ class RandomPhase(Selector):
 
 @dataclass(frozen=True)
 class RandomWindow(Selector):
-    """As many frames in a row as `selector` chooses, from anywhere in the tracklet. It takes the choice away.
+    """A control without selection: as many consecutive frames as `selector` chooses, from a random start.
 
     seed: which random window each tracklet gets.
     """

@@ -38,7 +38,8 @@ class Tokens(FrameDescriptor):
     """The mean and spread of a pretrained vision transformer's patch tokens, in strips. It needs the `deep` extra.
 
     weights: the network's name on the Hugging Face hub, or its folder.
-    layers: after which to read the tokens, counted from 1. None is a third, a half and two thirds of the way.
+    layers: the layers whose tokens are used, counted from 1. None takes the layers a third, a half and
+        two thirds of the way through: 4, 6 and 8 in the default network.
     device: where the network runs, such as 'cpu', 'cuda' or 'mps'.
     """
 

@@ -92,7 +92,7 @@ def number(
 
     whole: whether it must be a whole number.
     label: what the lab calls it, if not its name.
-    stops: the values that its slider offers; by default twenty steps across the range.
+    stops: the values that the lab's slider offers; by default twenty steps across the range.
     """
     declaration = Number(low, high, whole, default is None, label, tuple(stops))
     return field(default=default, metadata=dict(declaration=declaration))

@@ -75,7 +75,7 @@ def _obstacles(someone: Walker) -> str:
 def walker_explorer(tracklet: Tracklet | None = None) -> Explorer:
     """Clutter, occlusion and camera shift, with the predicted mask beside the true one.
 
-    tracklet: the one to show; None is a walker.
+    tracklet: the tracklet to show; None is a walker.
     """
     picture, said, strip, passing = Picture(), caption(), Picture(), caption()
     own = None if tracklet is None else prepare(tracklet)
@@ -111,7 +111,7 @@ def walker_explorer(tracklet: Tracklet | None = None) -> Explorer:
 def superpixel_explorer(tracklet: Tracklet | None = None) -> Explorer:
     """Count and compactness, with the mask and the overlap threshold showing which superpixels are kept.
 
-    tracklet: the one to show; None is a walker.
+    tracklet: the tracklet to show; None is a walker.
     """
     tracklet = tracklet or walker(3)
     frames, masks = prepare(tracklet, "predicted" if isinstance(tracklet, Walker) else "auto")
@@ -192,7 +192,7 @@ def _show_counts(colour: Chart, texture: Chart, counts: np.ndarray) -> None:
 def strip_explorer(tracklet: Tracklet | None = None, descriptor: str = "SPLOMO") -> Explorer:
     """One strip's regions and histograms in LOMO or SPLOMO, with and without Retinex and the mask.
 
-    tracklet: the one to show; None is a walker.
+    tracklet: the tracklet to show; None is a walker.
     descriptor: 'LOMO' or 'SPLOMO', to start with.
     """
     frames, masks = prepare(tracklet or walker(3))

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...data.tracklets import Images, Tracklet, resize
 from ...data.walkers import Walker
-from ..charts import COLOURS, Chart
+from ..charts import Chart
 from ..explorer import Picture, caption
 from ...pipeline.memory import Memory, RememberingClip
 from ...pipeline.runner import Recipe
@@ -23,7 +23,7 @@ from ...star.cycles import Cycle, extremes, sinusoid, smooth
 from ...star.selection import is_right, walker_truth
 from ...steps.poolings import Segments
 from ...steps.roles import Pooling, Selection
-from ...util.pictures import montage, spaced
+from ...util.pictures import COLOURS, montage, spaced
 
 # %% ../../../nbs/explore/widgets/gait_views.ipynb #d8e7d741
 def foot_chart(width: int = 550, height: int = 200) -> Chart:
@@ -121,11 +121,6 @@ class GaitView(w.VBox):
         self.pooled, self.poses = caption(), Picture()
         self.frames.layout.max_height, self.poses.layout.max_height = "60px", "150px"
         super().__init__([self.summary, self.curve, self.chosen, self.frames, self.pooled, self.poses])
-
-    def clear(self, why: str) -> None:
-        self.curve.show(note=why)
-        self.summary.value = self.chosen.value = self.pooled.value = ""
-        self.frames.value = self.poses.value = b""
 
     def show(self, recipe: Recipe, pair: Sequence[Tracklet], memory: Memory) -> None:
         "Draw for the query and, if there is one, its match."

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...data.tracklets import Tracklet
 from ...data.walkers import Walker, walker
-from ..charts import COLOURS, Chart
+from ..charts import Chart
 from ..explorer import Explorer, Picture, caption, choice, slider, steps
 from star_reid.explore.widgets.frame_widgets import (
     N_STRIPS,
@@ -31,7 +31,7 @@ from ...star.cycles import Cycle, best_cycle
 from ...star.pooling import POOLINGS
 from ...star.selection import SELECTORS, track
 from ...steps.roles import Clip, Selection
-from ...util.pictures import data_uri, montage, outline, spaced, tint
+from ...util.pictures import COLOURS, data_uri, montage, outline, spaced, tint
 from ...vision import codes
 from ...vision.masks import prepare
 from ...vision.superpixels import measure, superpixels
@@ -55,8 +55,8 @@ def _braid_chart(braid: np.ndarray) -> Chart:
 def tracking_explorer(tracklet: Tracklet | None = None, selector: str = "paper") -> Explorer:
     """Pick a seed superpixel, play the frames, and see its curve over the slice of the legs.
 
-    tracklet: the one to show; None is a walker.
-    selector: whose tracker to follow.
+    tracklet: the tracklet to show; None is a walker.
+    selector: the selector whose tracker is shown.
     """
     tracklet = tracklet or walker(3)
     frames, masks = prepare(tracklet)
@@ -113,8 +113,8 @@ def _verdict(cycle: Cycle) -> str:
 def cycle_explorer(tracklet: Tracklet | None = None, selector: str = "gait") -> Explorer:
     """λ and smoothing, showing bounds, extremes, candidates, scores, the fitted sinusoid and the chosen frames.
 
-    tracklet: the one to show; None is a walker.
-    selector: the one to start with.
+    tracklet: the tracklet to show; None is a walker.
+    selector: the selector to start with.
     """
     tracklet = tracklet or walker(0, n_frames=100)
     frames, masks = prepare(tracklet)

@@ -14,9 +14,10 @@ from ...data.datasets import Split, across, any_cameras
 from ...data.tracklets import Tracklet
 from ...evaluation.intervals import Difference, jackknife
 from ...evaluation.metrics import evaluate
-from ..charts import COLOURS, Chart, cmc_chart, cmc_line
+from ..charts import Chart, cmc_chart, cmc_line
 from ..explorer import Explorer, caption, choice, slider, steps, switch
 from .frame_widgets import WIDTH, StageExplorer
+from ...util.pictures import COLOURS
 
 # %% ../../../nbs/explore/widgets/score_widgets.ipynb #38cfc299
 _PEOPLE, _CAMERAS = "ABCDEFGHIJKL", (1, 2, 3)

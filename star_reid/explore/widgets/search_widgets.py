@@ -11,11 +11,12 @@ from itertools import cycle
 
 import numpy as np
 
-from ..charts import COLOURS, Chart
+from ..charts import Chart
 from ..explorer import Explorer, caption, choice, slider, steps
 from .frame_widgets import WIDTH, Reasons, StageExplorer
 from ...search.likely import FALSE_ALARMS, thresholds
 from ...search.linking import Look, Rules, Track, centre, link
+from ...util.pictures import COLOURS
 
 # %% ../../../nbs/explore/widgets/search_widgets.ipynb #0858221d
 _SEARCHES = 1000
