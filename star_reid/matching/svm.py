@@ -102,7 +102,7 @@ def with_ceiling(
 class PairSVM(BaseEstimator):
     """An SVM on pair features.
 
-    `kernel` is one of `KERNELS`, with γ = 1/F for F features. `C` is the price of a training error, and
+    `kernel` is 'linear', 'poly', 'rbf' or 'sigmoid', with γ = 1/F for F features. `C` is the price of a training error, and
     `degree` is the polynomial kernel's. After `fit`, `support_` (S, F) holds the support vectors,
     `alpha_` (S,) their signed weights α, and `bias_` (1,) is b.
     """

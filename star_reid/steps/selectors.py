@@ -165,7 +165,7 @@ def _walker(clip: Clip) -> Walker:
 
 @dataclass(frozen=True)
 class TrueCycle(Selector):
-    "A walker's least hidden cycle, from the legs furthest apart to the same two steps later."
+    "The true cycle in which a walker is least hidden. It starts with the legs furthest apart, and lasts two steps."
 
     def __call__(self, clip: Clip) -> Cycle:
         steps, hidden = _walker(clip).phase / np.pi, _walker(clip).hidden
