@@ -225,7 +225,7 @@ def _own_copy(model: Any, shared: bool) -> Method:
         raise TypeError(
             f"a gallery needs a fitted model, such as sr.ready() or sr.load_model(path), not {type(model).__name__}"
         )
-    if type(model).distances is not Method.distances:
+    if model.overrides("distances"):
         raise TypeError(
             f"{type(model).__name__} has its own distances, which a gallery cannot follow: put them in its matcher"
         )

@@ -126,7 +126,7 @@ def unused_by_settings(model: Any, paths: Any) -> dict[str, str]:
 
 def unused_on_data(paths: Any, notes: list[dict[str, Any]]) -> dict[str, str]:
     "Of `paths`, those that can do nothing to tracklets with these `notes`, each with the reason."
-    longest = max((each.get("frames", np.inf) for each in notes), default=np.inf)
+    longest = max((each["frames"] for each in notes), default=np.inf)
     rules = [
         (
             longest == 1,
