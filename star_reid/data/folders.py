@@ -369,5 +369,8 @@ def read_entries(path: str | Path, stills: bool = True, fps: float | None = None
     tree.check_folders()
     sources = _sources(tree.files, {tree.root} if stills else set())
     if tree.root == path.resolve() or tree.depth(tree.files[0]) > 2:
-        return _tracklets(tree, [_labelled(tree.root, source) for source in sources], fps)
+        tracklets = _tracklets(tree, [_labelled(tree.root, source) for source in sources], fps)
+        for tracklet in tracklets:
+            tracklet.defaults = frozenset({"person", "camera"})
+        return tracklets
     return _tracklets(tree, [(source, None, None) for source in sources], fps)

@@ -7,15 +7,17 @@ __all__ = ['ORDER_ADVICE', 'Moment', 'numbers_in_names', 'Recording', 'frame_of'
 
 # %% ../../nbs/data/recordings.ipynb #d92bdbee
 import re
+import zlib
 from collections.abc import Container, Iterator, Sequence
 from configparser import ConfigParser, Error
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .clocks import start_of, stated_start
 from star_reid.data.files import (
     IMAGES,
     VIDEOS,
@@ -28,6 +30,7 @@ from star_reid.data.files import (
 )
 from .identities import frames_of
 from .images import count_frames, read_images
+from .origins import Gap, Origin, glance
 from .video import jump_to, packets, timed_frames, video_stream
 from ..util.parameters import check_number
 
@@ -83,9 +86,24 @@ def numbers_in_names(files: list[Path]) -> list[int] | None:
 
 # %% ../../nbs/data/recordings.ipynb #7cf1f234
 class Recording:
-    "The frames of `footage`. `fps` overrides its own clock, and `by_order` counts files whatever their names."
+    """The frames of `footage`.
 
-    def __init__(self, footage: str | Path, fps: float | None = None, by_order: bool = False) -> None:
+    fps, start: they override its own frame rate, and the time at which it says that it began.
+    by_order: count a folder's files, whatever their names.
+    skip_damage: read on past damage and note it in `gaps`, instead of raising an error.
+    """
+
+    def __init__(
+        self,
+        footage: str | Path,
+        fps: float | None = None,
+        by_order: bool = False,
+        start: Any = None,
+        skip_damage: bool = False,
+    ) -> None:
+        self._stated_start = None if start is None else stated_start(start)
+        self.skip_damage = skip_damage
+        self.gaps: list[Gap] = []
         if fps is not None:
             check_number("fps", fps, 0.01, 10_000)
         self.path, self.by_order, self._stated_fps = existing(footage), by_order, fps
@@ -110,6 +128,20 @@ class Recording:
             return range(1, 1 + (len(self.files) or count_frames(self.path)))
         with video_stream(self.path) as stream:
             return range(1, 1 + sum(p.size > 0 and not p.is_discard for p in packets(self.path, stream)))
+
+    def _digests(self) -> Iterator[int]:
+        if self._is_video:
+            with video_stream(self.path) as stream:
+                yield from (zlib.crc32(p) for p in packets(self.path, stream) if p.size and not p.is_discard)
+        else:
+            yield from (zlib.crc32(file.read_bytes()) for file in self.files or [self.path])
+
+    @cached_property
+    def origin(self) -> Origin:
+        "What this footage is, whatever it is called later."
+        path, seen = self.path.resolve(), glance(frames_of(self.path))
+        digests = np.fromiter(self._digests(), np.uint32)
+        return Origin(str(path), digests, seen, self._stated_start or start_of(path))
 
     def _stamped(self, wanted: Container[int]) -> Iterator[tuple[int, float | None, np.ndarray]]:
         if self._is_video:

@@ -123,6 +123,7 @@ class Tracklet:
     (from 1), `times` (seconds) and `boxes` (left, top, width, height). On others these are None.
     """
 
+    defaults: frozenset[str] = frozenset()  # which of "person" and "camera" were filled in, and not stated
     footage: Path | None = None
     frame_numbers: np.ndarray | None = None
     times: np.ndarray | None = None
@@ -147,7 +148,11 @@ class Tracklet:
         self.person, self.camera, self.fps, self.name = person, camera, fps, name
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, known(value) if name in ("person", "camera") else value)
+        if name in ("person", "camera"):
+            value = known(value)
+            if name in self.defaults:
+                self.defaults -= {name}
+        super().__setattr__(name, value)
 
     @property
     def frames(self) -> Images:
