@@ -8,8 +8,12 @@ __all__ = ['main', 'demo', 'benchmark', 'train', 'notebooks', 'cache']
 # %% ../nbs/cli.ipynb #a4113a12
 import io
 import json
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +25,31 @@ from .commands.options import FILE, data_and_model, new_model, read_data, worker
 from .commands.searching import index, search, track
 from .util.writing import MODEL, PAGE, check_output, write_text
 
+# %% ../nbs/cli.ipynb #94ae4f07
+_STOPS = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]  # Windows has no SIGHUP
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        if not received or sys.exception() is None:  # a second signal must not cut the cleanup short
+            received.append(number)
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = [stop for stop in _STOPS if is_main and signal.getsignal(stop) == signal.SIG_DFL]
+    try:
+        for stop in ours:
+            signal.signal(stop, interrupt)
+        yield
+    finally:
+        for stop in ours:
+            signal.signal(stop, signal.SIG_DFL)
+        if received:
+            sys.exit(128 + received[0])
+
 # %% ../nbs/cli.ipynb #c908d701
 class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
@@ -30,7 +59,7 @@ class _Commands(click.Group):
         return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with _stopping_cleanly(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(f"Note: {message}", err=True)
             try:
                 return super().invoke(ctx)
@@ -144,15 +173,18 @@ def notebooks(folder: Path, without_answers: bool) -> None:
 
 # %% ../nbs/cli.ipynb #e1a40b9c
 @main.command()
-@click.option("--clear", is_flag=True, help="Delete every descriptor that no running job needs.")
+@click.option("--clear", is_flag=True, help="Delete them, except descriptors that a running job needs.")
 def cache(clear: bool) -> None:
-    "Show or clear the cache of descriptors."
-    from star_reid.pipeline.cache import entries, size_cap, trim
+    "Show or clear the cached descriptors and detections."
+    from star_reid.pipeline.cache import entries, size_cap
+    from star_reid.search.checkpoints import checkpoints, clear_cache
     from star_reid.util.caching import cache_folder
 
-    if clear:
-        trim(0)
-    sizes = [stat.st_size for stat in entries().values()]
-    click.echo(
-        f"{cache_folder('descriptors')}: {len(sizes)} descriptors, {sum(sizes) / 1e6:.1f} MB of at most {size_cap() / 1e9:g} GB"
-    )
+    if clear and (kept := clear_cache()):
+        click.echo(f"A running job needs {kept:,} of the files: clear again when it has ended", err=True)
+    for part, what, found, limit in [
+        ("descriptors", "descriptors", entries(), f" of at most {size_cap() / 1e9:g} GB"),
+        ("detections", "checkpoints", checkpoints(), ""),
+    ]:
+        size = sum(stat.st_size for stat in found.values())
+        click.echo(f"{cache_folder(part)}: {len(found)} {what}, {size / 1e6:.1f} MB{limit}")

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,10 +14,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from joblib import parallel_config
 
 import star_reid as sr
+from star_reid.cli import main
 from star_reid.pipeline import cache as caching
+from star_reid.search.checkpoints import checkpoints, clear_cache
 
 DATA = sr.load_dataset("walkers", n_people=3, n_frames=2)
 TRUTH = sr.STAR(cache=False).describe(DATA)
@@ -158,3 +162,44 @@ def test_the_command_on_dask(cluster, footage, command):
     line = "benchmark", "folder", footage, "--no-cache", "--json"
     assert command(*line, "--scheduler", cluster.scheduler.address) == command(*line)
     assert sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 12
+
+
+def test_the_command_shows_and_clears_detections(cache, command, tmp_path, write_frames):
+    def interrupted(frame):
+        if frame.any():
+            raise KeyboardInterrupt
+        return [[1, 1, 4, 9]]
+
+    frames = write_frames(tmp_path / "frames", [np.full((20, 20, 3), n, np.uint8) for n in (0, 0, 1)])
+    with pytest.raises(KeyboardInterrupt):
+        sr.find_tracks(frames, interrupted)
+    sr.STAR().describe(DATA)
+    next(iter(stored(cache))).write_bytes(b"")  # as a power cut may leave it
+    kept = {cache / "detections" / "mine.jsonl", cache / "data" / "ward" / "1.png"}
+    for path in kept:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("not to be cleared")
+
+    def counts(*options):
+        return re.findall(r": (\d+ \w+),", command("cache", *options))
+
+    assert counts() == ["6 descriptors", "1 checkpoints"]
+    assert counts("--clear") == ["0 descriptors", "0 checkpoints"]
+    assert {path for path in cache.rglob("*") if path.is_file() and path.parent.name != "jobs"} == kept
+
+
+def test_clearing_says_what_a_running_job_keeps(cache):
+    sr.STAR().describe(DATA)
+    with caching.job([path.name for path in stored(cache)][:2]):
+        assert clear_cache() == len(stored(cache)) == 2
+        assert "A running job needs 2 of the files" in CliRunner().invoke(main, "cache --clear").stderr
+    assert clear_cache() == len(stored(cache)) == 0
+
+
+def test_a_detection_that_is_running_survives_a_clearing(tmp_path, write_frames):
+    def clearing(frame):
+        assert clear_cache() == 0 and not checkpoints()
+        return [[1, 1, 4, 9]]
+
+    frames = write_frames(tmp_path / "frames", np.zeros((8, 20, 20, 3), np.uint8))
+    assert [len(track) for track in sr.find_tracks(frames, clearing)] == [8] and not checkpoints()

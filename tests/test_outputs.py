@@ -1,20 +1,30 @@
-"""No output destroys a file, and the cache touches only its own."""
+"""No output destroys a file, passes for footage or shows people to other users, and the cache touches only its own."""
 
 import hashlib
 import json
 import os
 import subprocess
+import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import star_reid as sr
 from star_reid.cli import main
+from star_reid.data.scenes import scene
+from star_reid.explore import search_lab
+from star_reid.explore.review.marks import Marks
 from star_reid.pipeline import cache as caching
+from star_reid.search.box_files import write_boxes
+from star_reid.search.checkpoints import Checkpoint, checkpoints
 
 DATA = sr.load_dataset("walkers", n_people=3, n_frames=1)
 MODEL = sr.TAPR(n_segments=1)
+BOXES = pd.DataFrame([dict(frame=1, id=7, left=30, top=2, width=20, height=50)])
+posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes and no /dev/stdout")
 
 
 def run(*words):
@@ -135,3 +145,89 @@ def test_an_entry_that_is_open_on_windows_does_not_stop_the_caching(monkeypatch)
     monkeypatch.setattr(os, "replace", like_windows)
     MODEL.describe(DATA)
     assert len(caching.entries()) == len(DATA) - 1
+
+
+@pytest.mark.parametrize(
+    "line, better",
+    [
+        (["track", "my footage/p0/cam 1", "--out", "x.mp4"], "x.txt"),
+        (["track", "my footage/p0/cam 1", "--out", "empty.AVI"], "empty.txt"),
+        (["train", "folder", "list.csv", "--out", "x.mov"], "x.model"),
+        (["index", "list.csv", "--out", "x.mkv"], "x"),
+        (["search", "a.model", PICTURE, "list.csv", "--html", "x.png"], "x.html"),
+        (["demo", "--out", "x.jpg"], "x.html"),
+    ],
+)
+def test_no_command_writes_under_the_name_of_footage(home, line, better):
+    (home / "empty.AVI").touch()
+    before, result = set(home.iterdir()), run(*line)
+    [message] = result.stderr.splitlines()
+    assert result.exit_code == 1 and f"Name it {better}" in message and set(home.iterdir()) == before
+
+
+def test_no_function_writes_under_the_name_of_footage(home):
+    before = set(home.iterdir())
+    for write in (partial(write_boxes, BOXES), MODEL.save, sr.Gallery(MODEL).add(DATA).save, Marks):
+        for name, what in [("x.mp4", "a video"), ("x.PNG", "a picture")]:
+            with pytest.raises(ValueError, match=f"the name of {what}"):
+                write(name)
+    with pytest.raises(ValueError, match=r"Name it x\.mp4"):
+        scene("x.png")
+    assert set(home.iterdir()) == before
+
+
+@posix
+def test_boxes_go_to_any_other_name(tmp_path):
+    texts = {write_boxes(BOXES, tmp_path / name).read_text() for name in ("boxes", "door.mp4.txt", "a.csv")}
+    code = f"import pandas; from star_reid.search.box_files import *; write_boxes(pandas.DataFrame({BOXES.to_dict()}), '/dev/stdout')"
+    assert texts == {subprocess.check_output([sys.executable, "-c", code], text=True)}
+    assert texts == {"1,7,30,2,20,50,1.00,-1,-1,-1\n"}
+
+
+@pytest.fixture
+def open_to_all():
+    "New files are readable by everyone unless their writer says otherwise."
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def modes(paths):
+    return {(path.is_dir(), path.stat().st_mode & 0o777) for path in paths}
+
+
+@posix
+def test_pages_and_boxes_are_private_even_where_they_were_not(home, open_to_all):
+    written = [home / "page.html", home / "boxes.txt"]
+    for _ in range(2):
+        assert run("search", "a.model", PICTURE, "list.csv", "--html", written[0]).exit_code == 0
+        write_boxes(BOXES, written[1])
+        assert modes(written) == {(False, 0o600)}
+        for path in written:
+            path.chmod(0o644)
+
+
+@posix
+@pytest.mark.parametrize("name", ["people", "people.csv", "new/people", "new/people.csv"])
+def test_exports_are_private(tmp_path, open_to_all, name):
+    path = sr.write_dataset(DATA, tmp_path / name)
+    assert modes(tmp_path.rglob("*")) == {(False, 0o600), (True, 0o700)}
+    assert len(sr.load_dataset("folder", path)) == len(DATA)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:Training needs")
+def test_the_search_labs_export_is_private_and_the_course_is_not(tmp_path, open_to_all):
+    search_lab(sr.Gallery(MODEL.fit(DATA)).add(DATA), marks=tmp_path / "marks.json").mark(1).export()
+    assert list(tmp_path.rglob("*.png")) and modes(tmp_path.rglob("*")) == {(False, 0o600), (True, 0o700)}
+    assert run("notebooks", tmp_path / "course").exit_code == 0
+    assert modes((tmp_path / "course").rglob("*")) == {(False, 0o644), (True, 0o755)}
+
+
+@posix
+def test_checkpoints_are_private(open_to_all):
+    Checkpoint("a" * 64).add(1, np.ones((1, 5)))
+    [path] = checkpoints()
+    assert modes([path]) == {(False, 0o600)}
+    path.chmod(0o644)
+    assert list(Checkpoint("a" * 64).found) == [1] and modes([path]) == {(False, 0o600)}

@@ -13,7 +13,6 @@ import io
 import os
 import re
 import shutil
-import tempfile
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -21,6 +20,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import takewhile
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ from star_reid.data.files import (
 from .identities import check_identities
 from .tracklets import Tracklet, check_people, check_tracklets
 from ..util.parameters import check_number
-from ..util.writing import atomic
+from ..util.writing import atomic, open_private, partial_folder, sweep_partials
 
 # %% ../../nbs/data/manifests.ipynb #5961299f
 _SYNONYMS = {"masks": "mask", "frame rate": "fps", "frame_rate": "fps", "framerate": "fps"}
@@ -283,13 +283,25 @@ def label_cell(label: Any) -> str:
     raise TypeError(f"only text and numbers can be written as labels, not {label!r}")
 
 # %% ../../nbs/data/manifests.ipynb #6873f5b8
+def _make_private(folder: Path) -> list[Path]:
+    "Make `folder` and those above it, as far as they are missing, for their owner alone. Give the new ones."
+    missing = list(takewhile(lambda path: not path.is_dir(), [folder, *folder.parents]))[::-1]
+    for path in missing:
+        path.mkdir(0o700)
+    return missing
+
+
+def _write_picture(pixels: np.ndarray, path: Path) -> None:
+    _make_private(path.parent)
+    with open_private(path, "xb") as file:
+        Image.fromarray(pixels).save(file, "PNG")
+
+
 def _write_pictures(tracklet: Tracklet, frames: Path, masks: Path) -> None:
     for number, (frame, mask) in enumerate(tracklet.each_pair(), 1):
-        frames.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(frame).save(frames / f"{number:05}.png")
+        _write_picture(frame, frames / f"{number:05}.png")
         if mask is not None:
-            masks.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(mask * np.uint8(255)).save(masks / f"{number:05}.png")
+            _write_picture(mask * np.uint8(255), masks / f"{number:05}.png")
 
 
 def _split_cells(data: Any) -> dict[int, str]:
@@ -330,6 +342,7 @@ def write_dataset(tracklets: Iterable[Tracklet], path: str | Path) -> Path:
     """Write labelled `tracklets` so that `load_dataset("folder", path)` reads them back the same.
 
     `path` is a new or empty folder, or a new `NAME.csv`, whose pictures go into `NAME_files` beside it.
+    Only its owner can read what is written.
     """
     listed, path = check_tracklets(tracklets), Path(path).expanduser()
     check_people([t.person for t in listed], len(listed))
@@ -338,20 +351,21 @@ def write_dataset(tracklets: Iterable[Tracklet], path: str | Path) -> Path:
         manifest, pictures = path, path.with_name(f"{path.stem}_files")
     else:
         manifest, pictures = path / MANIFEST, path / "tracklets"
+        sweep_partials(path)
         if not path.is_dir() or any(path.iterdir()):
             _check_free(path)
     _check_free(manifest, pictures)
     with ExitStack() as undo:
-        for folder in reversed(manifest.parents):
-            if not folder.is_dir():
-                folder.mkdir()
-                undo.callback(folder.rmdir)
-        with tempfile.TemporaryDirectory(prefix=".star_reid-", dir=manifest.parent) as hidden:
-            text = _write_tracklets(listed, _split_cells(tracklets), Path(hidden, pictures.name))
+        for folder in _make_private(manifest.parent):
+            undo.callback(folder.rmdir)
+        with partial_folder(manifest.parent) as hidden:
+            text = _write_tracklets(listed, _split_cells(tracklets), hidden / pictures.name)
+            with atomic(hidden / manifest.name, private=True) as file:
+                file.write(text.encode("utf-8-sig"))  # by that mark, Excel knows it for UTF-8
             _check_free(manifest, pictures)  # again, since writing takes a while
-            Path(hidden, pictures.name).rename(pictures)
+            (hidden / pictures.name).rename(pictures)
             undo.callback(shutil.rmtree, pictures)
-        with atomic(manifest) as file:
-            file.write(text.encode("utf-8-sig"))  # by that mark, Excel knows it for UTF-8
+            os.replace(hidden / manifest.name, manifest)
+            undo.callback(manifest.unlink)
         undo.pop_all()
     return path

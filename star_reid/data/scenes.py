@@ -105,7 +105,7 @@ def _moment(
 
 # %% ../../nbs/data/scenes.ipynb #05f5914a
 _MARK = "star_reid scene"
-_SCENE = Kind("a generated scene", lambda path, _: _is_marked(path))
+_SCENE = Kind("a generated scene", lambda path, _: _is_marked(path), ".mp4")
 
 
 def _is_marked(path: Path) -> bool:
@@ -117,7 +117,7 @@ def _is_marked(path: Path) -> bool:
 def _encode(frames: Iterator[np.ndarray], fps: int, path: Path) -> None:
     import av  # slow to import, and only video needs it
 
-    with atomic(path, durable=False) as file, av.open(file, "w", format="mp4") as out:
+    with atomic(path) as file, av.open(file, "w", format="mp4") as out:
         out.metadata["comment"] = _MARK
         options = {"crf": "18", "preset": "veryfast", "g": str(fps), "threads": "1"}
         stream = out.add_stream("libx264", fps, width=WIDTH, height=HEIGHT, options=options)

@@ -51,6 +51,7 @@ from ..methods.star import STAR, TAPR
 from ..pipeline.batch import stack
 from ..util.caching import cache_folder
 from ..util.parameters import check_number
+from ..util.writing import partial_folder
 
 # %% ../../nbs/evidence/scale.ipynb #bb935c14
 COMMAND = [sys.executable, "-c", "import star_reid.cli; star_reid.cli.main()"]  # star-reid, on any PATH
@@ -331,8 +332,8 @@ def _benchmarked(folder: Path, options: list[str]) -> tuple[dict[str, Any], floa
 @contextmanager
 def _market(root: str | None, share: float) -> Iterator[tuple[Path, Dataset, str]]:
     "A temporary Market-shaped folder, its data set, and what that shows."
-    with tempfile.TemporaryDirectory(dir=cache_folder("descriptors")) as scratch:
-        folder = Path(scratch) / "market"
+    with partial_folder(cache_folder("crops")) as scratch:  # where `cache --clear` finds it after a kill
+        folder = scratch / "market"
         source = build_market(folder, root, share)
         data = load_dataset("market1501", folder)
         yield folder, data, f"{len(data):,} images: {source}"

@@ -31,7 +31,7 @@ def _is_ours(path: Path, head: bytes) -> bool:
         return bool(_OUR_LINE.search(file.read(512)))
 
 
-BOXES = Kind("a box file that star_reid wrote", _is_ours)
+BOXES = Kind("a box file that star_reid wrote", _is_ours, ".txt")
 
 # %% ../../nbs/search/box_files.ipynb #926b97ac
 def boxes_of(tracklets: Iterable[Tracklet]) -> pd.DataFrame:
@@ -74,7 +74,8 @@ def write_boxes(tracklets: Any, path: str | Path) -> Path:
 
     tracklets: from `find_tracks` or `read_tracks` on one footage, or the table of `find_boxes`. With none,
         the file is empty.
-    path: it may replace an earlier file of this function's, and nothing else.
+    path: it may replace an earlier file of this function's, and nothing else. It may not be named like a
+        video or a picture. Only its owner can read the file.
     """
     listed = [tracklets] if isinstance(tracklets, Tracklet) else tracklets
     table = listed if isinstance(listed, pd.DataFrame) else boxes_of(listed)
