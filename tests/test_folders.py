@@ -340,7 +340,7 @@ def test_a_failed_write_leaves_nothing(footage, tmp_path, monkeypatch, name):
     with pytest.raises(ValueError, match=r"2\.png"):
         write_dataset(data, tmp_path / name)
 
-    def disk_is_full(path):
+    def disk_is_full(path, **options):
         raise OSError("no space")
 
     monkeypatch.setattr(manifests, "atomic", disk_is_full)

@@ -98,13 +98,14 @@ def _unlocked_partial(folder: Path, make: Callable[[Path], None]) -> Iterator[Pa
     try:
         make(partial)
         yield partial
-    finally:
+    except BaseException:  # otherwise it has been renamed
         partial.unlink(missing_ok=True)
+        raise
 
 
 def _is_special(path: Path) -> bool:
     "Whether `path` is a pipe or a device, such as /dev/stdout, which must stay what it is."
-    return path.exists() and not path.is_file()
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 @contextmanager
