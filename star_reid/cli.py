@@ -20,6 +20,7 @@ from typing import Any
 import click
 
 import star_reid as sr
+from .commands.forgetting import forget
 from .commands.measuring import bench, prior, results
 from .commands.options import FILE, data_and_model, new_model, read_data, workers
 from .commands.searching import index, search, track
@@ -154,7 +155,7 @@ def train(
     click.echo(f"Wrote {out}: {type(model).__name__} fitted on {data}", err=True)
 
 # %% ../nbs/cli.ipynb #7c0e94bc
-for _command in (index, search, track, results, bench, prior):
+for _command in (index, search, track, forget, results, bench, prior):
     main.add_command(_command)
 
 # %% ../nbs/cli.ipynb #1385dba5

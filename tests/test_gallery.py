@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 import star_reid as sr
 from star_reid.data.scenes import scene
+from star_reid.search import describing, shelves
 from star_reid.search import gallery as galleries
 from star_reid.steps import matchers
 from star_reid.util import archives
@@ -94,8 +95,8 @@ def test_distances_are_the_models(name, tmp_path):
 
 def test_small_blocks_and_batches_change_nothing(model, monkeypatch, tmp_path):
     whole = sr.Gallery(model).add(KNOWN).search(QUERIES)
-    monkeypatch.setattr(galleries, "BLOCK_BYTES", 50)
-    monkeypatch.setattr(galleries, "_BATCH", 3)
+    monkeypatch.setattr(shelves, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(describing, "_BATCH", 3)
     monkeypatch.setattr(galleries, "_CELLS", 25)
     sr.Gallery(model).add(TRAINING[:4] + KNOWN).remove(range(4)).save(tmp_path / "g")
     gallery = sr.load_gallery(tmp_path / "g")
@@ -167,7 +168,7 @@ def test_only_what_is_new_is_described(counting, footage, write_frames):
 
 
 def test_a_failed_add_changes_nothing(model, footage, monkeypatch):
-    monkeypatch.setattr(galleries, "_BATCH", 2)
+    monkeypatch.setattr(describing, "_BATCH", 2)
     (footage / "p5/cam 2/2.png").write_text("no picture")
     gallery = sr.Gallery(model).add(KNOWN)
     with pytest.raises(ValueError, match=r"2\.png"):
@@ -198,7 +199,9 @@ def test_cut_tracks(model, tmp_path):
     assert np.allclose(row[["left", "top", "width", "height"]].tolist(), tracks[1].boxes[middle], atol=0.01)
     assert found.video.isna().sum() == 1 and not found.likely[tracks[0].name]
     assert len(set(gallery.groups()[:3])) == 3  # two have the very same pixels, but at one moment
-    assert np.array_equal(replace(gallery[0], key="not held").tracklet().frames[0], tracks[0].frames[0])
+    assert np.array_equal(
+        replace(gallery[0], fingerprint="not held").tracklet().frames[0], tracks[0].frames[0]
+    )
 
 
 def test_labels_and_portraits_outlive_the_footage(model, footage, tmp_path):

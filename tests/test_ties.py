@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import star_reid as sr
 from star_reid.evaluation import benchmarks
 from star_reid.pipeline import batch
-from star_reid.search import gallery as galleries
+from star_reid.search import shelves
 
 DATA = sr.load_dataset("walkers", n_people=10, n_frames=1)
 COPY_OF = np.random.default_rng(0).permutation(np.arange(37) % 3)
@@ -35,7 +35,7 @@ def model(request):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_copies_tie_in_a_model_and_in_a_gallery(model, threads, monkeypatch):
-    monkeypatch.setattr(galleries, "BLOCK_BYTES", 1)  # so that the copies lie in different blocks
+    monkeypatch.setattr(shelves, "BLOCK_BYTES", 1)  # so that the copies lie in different blocks
     with threadpool_limits(threads):
         gallery = sr.Gallery(model).add(COPIES[:20]).add(COPIES[20:])
         for table in (model.distances(COPIES, COPIES), gallery.distances(COPIES)):

@@ -6,11 +6,11 @@
 __all__ = ['enlarged', 'search_table', 'gallery_speed', 'features']
 
 # %% ../../nbs/evidence/search_speed.ipynb #1c9b39a9
+import itertools
 import statistics
 import subprocess
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,8 +29,10 @@ from .scale import COMMAND, Jobs, at_two_sizes
 from .tables import table
 from ..explore.review.search_pages import gallery_page
 from ..methods.ready import ready
+from ..search.database import Database
 from ..search.finding import find_tracks
-from ..search.gallery import Gallery, block_of
+from ..search.gallery import Gallery
+from ..util.caching import digest_of
 
 # %% ../../nbs/evidence/search_speed.ipynb #96854b44
 _NOISE = 0.5  # of the spread of the real rows
@@ -40,14 +42,19 @@ def enlarged(real: Gallery, size: int) -> Gallery:
     "A gallery of `size` entries: noisy copies of those of `real`."
     gallery, rng = Gallery(real.model, shared=False), np.random.default_rng(0)
     whole = real.shelf.take(np.arange(len(real)))
-    spread, entries = np.float32(_NOISE * 12**0.5) * whole.rows.std(0), []
-    for start in range(0, size, len(real)):
+    spread = np.float32(_NOISE * 12**0.5) * whole.rows.std(0)
+
+    def insert_copies(database: Database, start: int) -> None:
         rows, offsets, _ = whole.only(slice(size - start))
-        gallery.shelf.append(block_of(rows + spread * (rng.random(rows.shape, np.float32) - 0.5), offsets))
-        for n, entry in enumerate(real[: len(rows)], start):
-            name, jpeg = f"/footage/{n}.jpg", entry.jpeg + b"\0"  # a portrait of its own
-            entries.append(replace(entry, key=f"{n:064}", jpeg=jpeg, name=name, source=name, files=[name]))
-    gallery.relist(entries)
+        noisy = rows + spread * (rng.random(rows.shape, np.float32) - 0.5)
+        for n, entry, row in zip(itertools.count(start), real, zip(noisy, offsets)):
+            name, key = f"/footage/{n}.jpg", digest_of([b"%d" % n])
+            database.insert(
+                replace(entry, key=key, fingerprint=key, name=name, source=name, files=[name]), row
+            )
+
+    for start in range(0, size, len(real)):
+        gallery.apply(partial(insert_copies, start=start))
     return gallery
 
 
@@ -61,46 +68,53 @@ def _median_seconds(jobs: Sequence[Callable[[], Any]]) -> float:
 
 # %% ../../nbs/evidence/search_speed.ipynb #ee15d232
 _QUERIES = 15
-_RUNS = 3  # of the command
+_RUNS = 5  # of each command
 
 
-def _row(real: Gallery, size: int, queries: list[Tracklet], folder: Path) -> list[str]:
-    tracemalloc.start()
-    gallery = enlarged(real, size)
-    memory = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    described = real.model.describe(queries)[:, None]
-    search = _median_seconds([partial(gallery.search, query) for query in described])
-    add = _median_seconds([partial(gallery.add, t, descriptors=row) for t, row in zip(queries, described)])
-    saved, picture = folder / "bench.gallery", folder / "query.png"
+def _in_memory(real: Gallery, size: int, queries: list[Tracklet], saved: Path) -> list[str]:
+    "The times of a gallery of `size` entries in Python. It is left in the file `saved`."
+    gallery, described = enlarged(real, size), real.model.describe(queries)[:, None]
     gallery.save(saved)
-    del gallery
-    Image.fromarray(queries[0].first_frame()).save(picture)
-    line = [*COMMAND, "search", str(picture), str(saved), "--no-cache"]
-    command = _median_seconds([partial(subprocess.run, line, check=True, capture_output=True)] * _RUNS)
-    sizes = [f"{amount / 1e6:,.0f}" for amount in (memory, saved.stat().st_size)]
-    return [f"{size:,}", f"{1000 * search:.0f}", f"{1000 * add:.0f}", *sizes, f"{command:.2f}"]
+    search = _median_seconds([partial(gallery.search, query) for query in described])
+
+    def add_and_save(tracklet: Tracklet, descriptors: np.ndarray) -> None:
+        gallery.add(tracklet, descriptors=descriptors).save(saved)
+
+    add = _median_seconds([partial(add_and_save, *pair) for pair in zip(queries, described)])
+    return [f"{size:,}", f"{saved.stat().st_size / 1e6:,.0f}", f"{1000 * search:.0f}", f"{1000 * add:.0f}"]
+
+
+def _command_times(files: Sequence[Path], query: Tracklet, folder: Path) -> np.ndarray:
+    "For each gallery file, the seconds that `search` takes, and that `index` takes for a new video. The files take turns."
+    picture, times = folder / "query.png", np.zeros((_RUNS, len(files), 2))
+    Image.fromarray(query.first_frame()).save(picture)
+    for run in range(_RUNS):
+        video, boxes = folder / f"{run}.mp4", folder / f"{run}.csv"
+        scene(video, seed=run, seconds=5).to_csv(boxes, index=False)
+        for i, file in enumerate(files):
+            for j, words in enumerate(
+                [["search", picture, file], ["index", video, "--boxes", boxes, "--out", file]]
+            ):
+                line = [*COMMAND, *map(str, words), "--no-cache"]
+                times[run, i, j] = _median_seconds(
+                    [partial(subprocess.run, line, check=True, capture_output=True)]
+                )
+    return np.median(times, axis=0)
 
 
 def search_table(models: dict[str, Any], stills: list[Tracklet], sizes: Sequence[int]) -> str:
     "The times and sizes of galleries for each of the fitted `models`, as Markdown."
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for name, model in models.items():
-            real = Gallery(model).add(stills[_QUERIES:])
-            width = f"{real.shelf.blocks[0].rows.shape[1]:,}"
-            rows += [[name, width, *_row(real, size, stills[:_QUERIES], Path(folder))] for size in sizes]
-    head = [
-        "Model",
-        "Values a row",
-        "Entries",
-        "Search, ms",
-        "Add one, ms",
-        "Memory, MB",
-        "File, MB",
-        "Command, s",
-    ]
-    return table(head, rows)
+    for name, model in models.items():
+        real = Gallery(model).add(stills[_QUERIES:])
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, f"{i}.gallery") for i in range(len(sizes))]
+            own = [_in_memory(real, size, stills[:_QUERIES], file) for size, file in zip(sizes, files)]
+            times = _command_times(files, stills[0], Path(folder))
+        for cells, (search, index) in zip(own, times):
+            rows.append([name, *cells, f"{search:.2f}", f"{index:.2f}", f"{index / times[0, 1]:.2f}"])
+    in_python, commands = ["Search, ms", "Add and save, ms"], ["`search`, s", "`index`, s", "`index`, ratio"]
+    return table(["Model", "Entries", "File, MB", *in_python, *commands], rows)
 
 
 def gallery_speed(data: str | None = None, share: float = 1) -> str:

@@ -146,7 +146,7 @@ def _source(entry: Entry) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(entry.jpeg).decode()
 
 # %% ../../../nbs/explore/review/review_views.ipynb #c0ded694
-_CARDS = """{% macro label(entry) %}{% if videos %}<div>{{ videos[entry.source].name if entry.source in videos else blank }}</div>{% endif %}<div>{{ who(entry) }}</div>{% endmacro -%}
+_CARDS = """{% macro label(entry) %}{% if videos %}<div>{{ videos[entry.scene].name if entry.scene in videos else blank }}</div>{% endif %}<div>{{ who(entry) }}</div>{% endmacro -%}
 {% macro card(entry, kind) %}<div class="sr-card {{ kind }}{{ ' shown' if entry.key == shown }}" title="{{ entry.name }}">
 <button class="sr-portrait" {{ sends("show", entry.key) }}><img src="{{ source(entry) }}" alt="{{ entry.name or who(entry) }}"></button>{{ caller() }}</div>{% endmacro -%}
 <div class="sr-cards">{% call card(query, "query") %}<div><b>query</b></div>{{ label(query) }}{% endcall %}
@@ -207,7 +207,7 @@ def timelines(
         bars.append(Bar(match.entry, f"{match.rank or ''}{sign}", kind, sends("show", match.entry.key)))
     bars = [bar for bar in bars if bar.entry.boxes is not None]
     lines = []
-    for video in worth_drawing(review.videos, {source, *(bar.entry.source for bar in bars)}):
+    for video in worth_drawing(review.videos, {source, *(bar.entry.scene for bar in bars)}):
         now = render(
             '<div class="sr-now" style="left:{{ left }}%"></div>', left=round(100 * video.share(number), 1)
         )

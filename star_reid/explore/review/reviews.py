@@ -10,7 +10,7 @@ import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, count
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,10 @@ from ...data.manifests import write_dataset
 from ...data.tracklets import Tracklet, check_tracklets
 from ...data.tracks import read_tracks
 from .marks import Marks, Pair, contradictions, pair, people
-from .search_pages import Video, numbers_of, resembles, videos_of
-from ...search.entries import SIDES, Entry, box_track, check_crop, entry_of, seen_apart
+from .search_pages import Video, numbers_of, videos_of
+from ...search.entries import SIDES, Entry, box_track, check_crop, entry_of, resembles, seen_apart
 from ...search.gallery import Gallery
+from ...search.selecting import copies_of
 from ...util.parameters import check_number
 
 # %% ../../../nbs/explore/review/reviews.ipynb #16d280fd
@@ -74,6 +75,8 @@ class EntryIndex:
         if not self._crops:
             check_crop(tracklet)
         entry = entry_of(tracklet)
+        for held in copies_of(self.gallery.database, entry)[:1]:  # its marks go by the key that it has there
+            entry = replace(entry, key=held.key)
         self._tracklets[entry.key] = tracklet
         return self._added.setdefault(entry.key, entry)
 
@@ -131,7 +134,8 @@ def _cut_together(video: Video) -> Iterator[tuple[Entry, Tracklet]]:
     )
     with suppress(OSError, ValueError):
         match = "order" if video.by_order else None
-        for tracklet in read_tracks(video.source, boxes, max_gap=int(boxes.frame.max()), match=match):
+        as_indexed: dict[str, Any] = dict(match=match, start=video.tracks[0].start, gaps=[])
+        for tracklet in read_tracks(video.source, boxes, max_gap=int(boxes.frame.max()), **as_indexed):
             track = video.tracks[tracklet.person - 1]
             if _is_of(tracklet, track):
                 yield track, tracklet

@@ -24,8 +24,7 @@ from . import review_views
 from .marks import Marks
 from .review_views import ClickableHTML, printable
 from .reviews import Export, Match, Review
-from .search_pages import portrait_number, shows
-from ...search.entries import Entry
+from ...search.entries import Entry, portrait_number, shows
 from ...search.gallery import Gallery
 from ...search.likely import FALSE_ALARMS
 from ...util.parameters import check_number
@@ -80,7 +79,7 @@ class Focus:
         entry = self.review.known.get(key)
         self.shown = key if entry else None
         if entry and entry.boxes is not None:
-            self.source, self.number = entry.source, portrait_number(entry)
+            self.source, self.number = entry.scene, portrait_number(entry)
 
     def seek(self, source: str, share: float, *_: float) -> None:
         "Go to the frame at this `share` of a timeline."
