@@ -28,7 +28,7 @@ from ..data.clocks import Start, default_camera
 from ..data.identities import track_name
 from ..data.origins import Gap
 from .entries import Cut, Entry, Recorded
-from .shelves import Row
+from .shelves import Block, Row, blocks_from
 from .succession import Trail
 from ..util.writing import GALLERY_ID
 
@@ -188,15 +188,15 @@ class Tables:
         return [row[:-1] for row in found]
 
     def write(self, table: str, id: int, *values: Any) -> int:
-        "Make `values` the row of `table` with this `id`, or a new row if that is 0, and give its id."
+        "Make `values` the row of `table` with this `id`, or with the next if that is 0, and give the id."
         names, marks = ", ".join(_NAMES[table]), ", ".join("?" * len(_NAMES[table]))
         row = (*values, checksum(values))
-        if id:
+        if id and self.query(f"SELECT 1 FROM {table} WHERE id = ?", id):
             unless_same = f"id = ? AND ({names}) IS NOT ({marks})"
             self.query(f"UPDATE {table} SET ({names}) = ({marks}) WHERE {unless_same}", *row, id, *row)
             return id
-        self.query(f"INSERT INTO {table} ({names}) VALUES ({marks})", *row)
-        return self.query("SELECT last_insert_rowid()")[0][0]
+        self.query(f"INSERT INTO {table} (id, {names}) VALUES (?, {marks})", id or None, *row)
+        return id or self.query("SELECT last_insert_rowid()")[0][0]
 
     def facts(self) -> dict[str, Any]:
         "What holds for the gallery as a whole."
@@ -263,6 +263,7 @@ class Database(Tables):
         self.tally: Counter[str] = Counter()
         self.inserted: dict[int, Row] = {}  # these two tell of the last transaction
         self.deleted: list[int] = []
+        self._last_id = 0
         self._entries: dict[int, Entry] = {}
         self._recordings: dict[int, Recorded] = {}
 
@@ -378,6 +379,12 @@ class Database(Tables):
     def tracks_of(self, recording: Recorded) -> list[Entry]:
         return self.entries("recording = ?", recording.id)
 
+    def new_rows(self) -> tuple[list[int], list[Block]]:
+        "The ids of the entries that have been inserted, rising, and their vectors. They are handed over only once."
+        ids = sorted(self.inserted)
+        rows, self.inserted = [self.inserted[id] for id in ids], {}
+        return ids, blocks_from(rows)
+
     def count(self) -> int:
         return self.query("SELECT count(*) FROM tracks")[0][0]
 
@@ -395,8 +402,14 @@ class Database(Tables):
         values = source, recording, *labels, as_json(details), entry.pictures, boxes, entry.jpeg
         return self.write("tracks", id, entry.key, entry.fingerprint, *values)
 
+    def start_adding(self) -> None:
+        "From now on, new entries come after all that there have been, in the order of their `place`."
+        self._last_id = self.query("SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'tracks'")[
+            0
+        ][0]
+
     def insert(self, entry: Entry, row: Row) -> None:
-        self.inserted[self._write_entry(entry, 0)] = row
+        self.inserted[self._write_entry(entry, entry.place and self._last_id + entry.place)] = row
         self.tally["new"] += 1
 
     def update(self, entry: Entry) -> None:

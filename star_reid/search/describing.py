@@ -91,7 +91,7 @@ class Addition:
             try:
                 if not self.crops:
                     check_crop(tracklet)
-                entry = entry_of(tracklet)
+                entry = replace(entry_of(tracklet), place=i + 1)
                 entries[i] = entry if entry.recording else replace(entry, pictures=_picture_hashes(tracklet))
             except (OSError, ValueError) as error:
                 self._note(error)
@@ -143,9 +143,11 @@ class Addition:
         "The changes that add the tracklets, in their order. They may be all that a search of a `scene` has found."
         database, entries = self.holder.database, self._entries()
         groups: dict[Origin | None, list[int]] = defaultdict(list, {scene.origin: []} if scene else {})
+        first: dict[Any, Origin | None] = {}  # footage that was read twice has two origins
         for i, entry in entries.items():
-            groups[scene.origin if scene else entry.recording].append(i)
-        changes: list[Change] = []
+            origin = scene.origin if scene else entry.recording
+            groups[first.setdefault(origin and (origin.path, origin.glance, origin.start), origin)].append(i)
+        changes: list[Change] = [Database.start_adding] if groups else []
         rows: dict[str, Row] = {}
         wanted: dict[str, int] = {}
         for origin, numbers in groups.items():

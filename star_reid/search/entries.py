@@ -104,6 +104,7 @@ class Entry:
     pictures: bytes = field(default=b"", kw_only=True)  # a short hash of each, unless it is a cut track
     cut_at: int = field(default=0, kw_only=True)  # how many digests its recording had when it was cut
     by_order: bool = field(default=False, kw_only=True)  # as in `CutTracklet`
+    place: int = field(default=0, kw_only=True)  # from 1, among the tracklets that are being added
     id: int = field(default=0, kw_only=True)  # its row in the gallery's database
 
     @property

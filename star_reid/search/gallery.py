@@ -20,17 +20,17 @@ import numpy as np
 import pandas as pd
 
 from ..data.files import existing
-from ..data.tracklets import Tracklet, check_tracklets
+from ..data.tracklets import Tracklet, check_tracklets, known
 from .database import Database
 from .describing import Addition
 from .entries import SIGHTING_COLUMNS, Entry, check_crop, entry_of, seen_apart, sighting
-from .gallery_files import Contents, new_blocks, read_file, write_file
+from .gallery_files import Contents, read_file, write_file
 from .gallery_models import own_copy
 from .groups import FALSE_JOINS, groups
 from .likely import FALSE_ALARMS, likely
 from .plans import Change
 from .relinking import footage_of
-from .removing import locate, name, removal
+from .removing import locate, name, removal, undo_removal
 from .selecting import copies_of, recordings_from, with_labels
 from .shelves import Row, rows_of, shelf_for
 from ..util.parameters import check_number
@@ -119,6 +119,7 @@ class Gallery(Sequence[Entry]):
         self.shelf, self.database = shelf_for(self.model.matcher_), Database()
         self.path: Path | None = None  # where it was loaded from, or last saved
         self._ids = np.zeros(0, int)  # of the entries in the database, rising
+        self._undoable: set[str] = set()  # removed since the last save, and made in memory
         self._matcher, self._made = self.model.matcher_, time.time()
         self._files: dict[Path, tuple[str, list[Change]]] = {}  # each one's id, and the changes that it lacks
 
@@ -194,10 +195,10 @@ class Gallery(Sequence[Entry]):
             results = [change(database) for change in changes]
         if gone := np.searchsorted(self._ids, database.deleted).tolist():
             self.shelf.drop(np.array(gone))
-        for block in new_blocks(database):
+        ids, blocks = database.new_rows()
+        for block in blocks:
             self.shelf.append(block)
-        self._ids = np.concatenate([np.delete(self._ids, gone), np.array(list(database.inserted), int)])
-        database.inserted.clear()
+        self._ids = np.concatenate([np.delete(self._ids, gone), np.array(ids, int)])
         for _, lacking in self._files.values():
             lacking += changes
         return results
@@ -223,6 +224,8 @@ class Gallery(Sequence[Entry]):
             raise ValueError(f"there are {len(descriptors)} descriptors for {len(tracklets)} tracklets")
         descriptors = self._checked(descriptors) if descriptors is not None and tracklets else None
         self.database.settle()
+        if self._undoable and (back := self._undoable & {t.fingerprint() for t in tracklets}):
+            self.apply(partial(undo_removal, fingerprints=back))
         self.apply(*Addition(self, tracklets, crops, descriptors, restore).changes())
         _warn_of(self.database.tally, "this gallery")
         return self
@@ -240,13 +243,17 @@ class Gallery(Sequence[Entry]):
     def remove(self, which: Any = None, **labels: Any) -> Self:
         """Remove the entries that `select(which, **labels)` gives. `add` and `star-reid index` then leave them out.
 
-        After `remove(source=video)`, `index` skips that video, but `add` takes new tracks of it.
+        After `remove(source=video)`, `index` skips that video, but `add` takes new tracks of it. A tracklet that was
+        made in memory can be added again until the gallery is saved.
         """
         entries = self.select(which, **labels)
         source = which if isinstance(which, Path) else labels.get("source") if len(labels) == 1 else None
         recordings = [] if source is None else recordings_from(self.database, source)
         if entries:
             self.apply(removal(self.database, entries, recordings))
+            self._undoable |= {
+                entry.fingerprint for entry in entries if not (entry.source or entry.recording)
+            }
         return self
 
     def save(self, path: str | Path) -> None:
@@ -259,6 +266,7 @@ class Gallery(Sequence[Entry]):
         contents = Contents(self.database, self.model, self.shelf, self._ids)
         id, tally = write_file(path, contents, self._made, *self._files.get(path.resolve(), (None, [])))
         self.path, self._files[path.resolve()] = path.absolute(), (id, [])
+        self._undoable.clear()
         _warn_of(tally, str(path))
 
     # Searching it
