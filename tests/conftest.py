@@ -26,7 +26,7 @@ QUICK = {
         "test_models_of_two_frames",
         "test_models_of_format_2",
         "test_models_of_format_3",
-        "test_galleries_of_format_1",
+        "test_stored_galleries",
     ],
     "test_finding.py": [  # whole scenes
         "test_a_det_file_with_every_third_frame",
@@ -129,3 +129,20 @@ def notebook(chromium, tmp_path_factory):
     folder = tmp_path_factory.mktemp("jupyter")
     with jupyter_lab(folder) as address:
         yield lambda name, cells, slowdown=1: Notebook(chromium, address, folder, name, cells, slowdown)
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory):
+    from nightly import make_streets
+
+    return make_streets(tmp_path_factory.mktemp("streets"), 5)
+
+
+@pytest.fixture
+def streets(recorded, tmp_path, monkeypatch):
+    """Five recordings, for a test that runs in an empty folder but for `who.png`."""
+    (tmp_path / "site").mkdir()
+    monkeypatch.chdir(tmp_path / "site")
+    monkeypatch.setenv("QUICK_MODEL", str(recorded[0].video.with_name("a.model")))
+    shutil.copy(recorded[0].video.with_name("who.png"), "who.png")
+    return recorded

@@ -1,9 +1,15 @@
 """A gallery gives its model's distances, keeps up with its files, and survives being saved."""
 
 import json
+import os
 import shutil
+import sqlite3
+import sys
 import zipfile
+from contextlib import closing
 from dataclasses import replace
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +23,6 @@ from star_reid.data.scenes import scene
 from star_reid.search import describing, shelves
 from star_reid.search import gallery as galleries
 from star_reid.steps import matchers
-from star_reid.util import archives
 
 WALKERS = [
     sr.Tracklet(t.frames, t.person, t.camera, t.masks, name=t.name)
@@ -101,7 +106,7 @@ def test_small_blocks_and_batches_change_nothing(model, monkeypatch, tmp_path):
     sr.Gallery(model).add(TRAINING[:4] + KNOWN).remove(range(4)).save(tmp_path / "g")
     gallery = sr.load_gallery(tmp_path / "g")
     pieces = gallery.search(QUERIES)
-    assert len(gallery.shelf.blocks) == 4 and np.allclose(pieces.pop("distance"), whole.pop("distance"))
+    assert len(gallery.shelf.blocks) == 5 and np.allclose(pieces.pop("distance"), whole.pop("distance"))
     assert pieces.equals(whole)
 
 
@@ -264,6 +269,11 @@ def test_own_code_is_given_again(counting, tmp_path):
         sr.load_gallery(tmp_path / "g", counting.fit(WALKERS[2:14]))
 
 
+@pytest.fixture
+def old(repo, tmp_path):
+    return Path(shutil.copy(repo / "tests/galleries-v1/cdpm.gallery", tmp_path / "a.gallery"))
+
+
 def rewritten(path, change):
     arrays = dict(np.load(path))
     header = json.loads(arrays["gallery"].tobytes())
@@ -274,34 +284,80 @@ def rewritten(path, change):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    "change",
     [
-        (lambda header, arrays: header.update(format=2), "upgrade star_reid"),
-        (lambda header, arrays: header["entries"]["name"].pop(), "damaged"),
-        (lambda header, arrays: header.update(blocks=0), "damaged"),
-        (lambda header, arrays: arrays["rows0"].fill(np.nan), "damaged"),
-        (lambda header, arrays: arrays.update(rows0=arrays["rows0"][:, 1:]), "damaged"),
-        (lambda header, arrays: arrays.update(portraits=arrays["portraits"][1:]), "damaged"),
-        (lambda header, arrays: arrays.update(offsets0=np.array([print] * 10)), "damaged"),
-        (lambda header, arrays: arrays.pop("model/header"), "damaged"),
+        lambda header, arrays: header.update(format=2),
+        lambda header, arrays: header["entries"]["name"].pop(),
+        lambda header, arrays: header.update(blocks=0),
+        lambda header, arrays: arrays["rows0"].fill(np.nan),
+        lambda header, arrays: arrays.update(rows0=arrays["rows0"][:, 1:]),
+        lambda header, arrays: arrays.update(portraits=arrays["portraits"][1:]),
+        lambda header, arrays: arrays.update(offsets0=np.array([print] * 10)),
+        lambda header, arrays: arrays.pop("model/header"),
     ],
 )
-def test_files_that_make_no_sense(saved, change, said):
-    with pytest.raises(ValueError, match=f"a.gallery.*{said}"):
-        sr.load_gallery(rewritten(saved, change))
+def test_files_of_format_1_that_make_no_sense(old, change):
+    with pytest.raises(ValueError, match=r"a\.gallery.*damaged"):
+        sr.load_gallery(rewritten(old, change))
 
 
-def test_one_changed_byte_is_noticed(saved):
-    whole = saved.read_bytes()
-    with zipfile.ZipFile(saved) as packed:
+def test_one_changed_byte_of_format_1_is_noticed(old, model):
+    whole = old.read_bytes()
+    with zipfile.ZipFile(old) as packed:
         ends = [member.header_offset - 1 for member in packed.infolist()[1:]]
     for end in ends:
-        saved.write_bytes(whole[:end] + bytes([whole[end] ^ 1]) + whole[end + 1 :])
-        with pytest.raises(ValueError, match="is damaged"):
-            sr.load_gallery(saved)
+        old.write_bytes(changed := whole[:end] + bytes([whole[end] ^ 1]) + whole[end + 1 :])
+        for use in (sr.load_gallery, sr.Gallery(model).save):
+            with pytest.raises(ValueError, match="is damaged"):
+                use(old)
+        assert old.read_bytes() == changed and list(old.parent.iterdir()) == [old]
 
 
-def test_saving_destroys_nothing(saved, model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("statement", "said"),
+    [
+        ("PRAGMA user_version = 3", "upgrade star_reid"),
+        ("DELETE FROM vectors WHERE id = 2", "damaged"),
+        ("UPDATE vectors SET vector = substr(vector, 5)", "damaged"),
+        ("UPDATE vectors SET vector = 'text'", "damaged"),
+        ("UPDATE vectors SET offset = 1e999", "damaged"),
+        ("UPDATE tracks SET person = 1", "damaged"),
+        ("DELETE FROM people", "damaged"),
+        ("DELETE FROM model", "damaged"),
+        ("DROP TABLE removals", "damaged"),
+        ("CREATE TRIGGER more AFTER INSERT ON tracks BEGIN DELETE FROM removals; END", "damaged"),
+    ],
+)
+def test_files_that_make_no_sense(saved, statement, said):
+    with closing(sqlite3.connect(saved, isolation_level=None)) as database:
+        database.execute(statement)
+    with pytest.raises(ValueError, match=f"a.gallery.*{said}"):
+        list(sr.load_gallery(saved))
+
+
+def test_a_changed_byte_is_noticed_or_changes_nothing(saved, model):
+    def contents():
+        gallery = sr.load_gallery(saved)
+        return [(e.key, e.name, e.person, e.camera, e.jpeg) for e in gallery], gallery.distances(
+            described
+        ).tolist()
+
+    described, whole = model.describe(QUERIES[:1]), np.frombuffer(saved.read_bytes(), np.uint8)
+    expected, rng, noticed = contents(), np.random.default_rng(0), 0
+    pages = [start + np.flatnonzero(page) for start, page in zip(count(0, 16_384), whole.reshape(-1, 16_384))]
+    for at in np.concatenate([rng.choice(used, 4) for used in pages if len(used)]):
+        changed = whole.copy()
+        changed[at] ^= 1 << rng.integers(8)
+        saved.write_bytes(changed.tobytes())
+        try:
+            assert contents() == expected, at
+        except ValueError as error:
+            assert "a.gallery" in str(error)
+            noticed += 1
+    assert noticed > len(pages)
+
+
+def test_saving_destroys_nothing(saved, model, tmp_path):
     gallery, before = sr.load_gallery(saved), saved.read_bytes()
     model.save(tmp_path / "m")
     with pytest.raises(FileExistsError, match="not a star_reid gallery"):
@@ -311,7 +367,20 @@ def test_saving_destroys_nothing(saved, model, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="labels must be text or numbers"):
         gallery.add(sr.Tracklet(QUERIES[0].frames, person=object())).save(saved)
     assert saved.read_bytes() == before and len(list(tmp_path.iterdir())) == 2
+    gallery.save(saved)
+    assert saved.read_bytes() == before
 
-    monkeypatch.setattr(archives, "MAX_BYTES", 1000)  # a model's limit is not a gallery's
-    gallery.remove(-1).save(saved)
-    assert len(sr.load_gallery(saved)) == len(KNOWN)
+
+def test_a_loaded_gallery_needs_its_file_no_more(saved):
+    gallery = sr.load_gallery(saved)
+    saved.write_bytes(b"")
+    assert len(gallery.search(QUERIES[0])) == 10
+    gallery.save(saved)
+    assert [entry.key for entry in sr.load_gallery(saved)] == [entry.key for entry in gallery]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")
+def test_odd_file_names(model, tmp_path, write_frames):
+    folder = write_frames(tmp_path / os.fsdecode(b"caf\xe9 100%?#"), KNOWN[0].frames)
+    sr.Gallery(model).add(sr.read_entries(folder)).save(folder / "a?b")
+    assert len(sr.load_gallery(folder / "a?b")[0].tracklet()) == 1

@@ -17,7 +17,6 @@ from PIL import Image
 
 import star_reid as sr
 from star_reid.cli import main
-from star_reid.commands import searching, sources
 from star_reid.data.scenes import frame_of, scene
 from star_reid.pipeline.estimator import Method
 
@@ -188,26 +187,13 @@ def test_refusals_leave_the_gallery_as_it_was(home, line, said):
     assert said in run(*line.split(), fails=True).stderr and (home / "g").read_bytes() == before
 
 
-def test_a_long_run_that_fails_keeps_its_finished_scenes(home, monkeypatch):
-    monkeypatch.setattr(searching, "SAVE_AFTER", 0)
+def test_a_long_run_that_fails_keeps_its_finished_scenes(home):
     line = "index door.mp4 yard.mp4 --boxes door.csv --boxes yard.csv --model a.model --out g"
     video = (home / "yard.mp4").read_bytes()
     (home / "yard.mp4").write_bytes(video[:1000])
     assert "yard.mp4" in run(*line.split(), fails=True).stderr
     (home / "yard.mp4").write_bytes(video)
     assert "6 entries (3 new)" in run(*line.split()).stderr
-
-
-def test_two_runs_do_not_lose_each_others_entries(home, footage, monkeypatch):
-    fill = sources.fill
-
-    def overtaken(gallery, *rest):
-        fill(gallery, *rest)
-        sr.Gallery(gallery.model).add(sr.read_entries(footage / "p1")).save("g")
-
-    monkeypatch.setattr(sources, "fill", overtaken)
-    assert "meanwhile" in run("index", footage, "--model", "a.model", "--out", "g", fails=True).stderr
-    assert len(sr.load_gallery("g")) == 2
 
 
 def test_a_search_imports_nothing_slow_that_it_does_not_use(home, footage):

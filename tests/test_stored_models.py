@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -108,15 +109,22 @@ def visitor():
     return tracklet
 
 
-@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("folder", [GALLERIES, "converted", GALLERIES.with_name("galleries-v2")])
 @pytest.mark.parametrize("name", ["ready", "cdpm"])  # one keeps points, and the other whole descriptors
-def test_galleries_of_format_1(name, mapped):
-    gallery = sr.load_gallery(GALLERIES / f"{name}.gallery", mapped=mapped)
+def test_stored_galleries(name, folder, tmp_path):
+    if folder == "converted":
+        folder = shutil.copytree(GALLERIES, tmp_path / folder)
+        sr.load_gallery(folder / f"{name}.gallery").save(folder / f"{name}.gallery")
+        assert (folder / f"{name}.gallery").read_bytes().startswith(b"SQLite format 3")
+    gallery = sr.load_gallery(folder / f"{name}.gallery")
     found = pd.read_csv(io.StringIO(gallery.search([visitor(), gallery[0]], top=3).to_csv(index=False)))
     expected = pd.read_csv(GALLERIES / f"{name}.csv")
     allowed = 5 * TOLERANCE * np.ptp(expected.distance)  # the visitor's mask is predicted too
     np.testing.assert_allclose(found.pop("distance"), expected.pop("distance"), atol=allowed)
-    pd.testing.assert_frame_equal(found, expected)
+    unnamed = expected.camera == "yard"  # format 1 showed these tracks' ids as people
+    assert found.track[unnamed].tolist() == expected.person[unnamed].astype(int).tolist()
+    expected["person"] = expected.person.mask(unnamed)
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False)
 
 
 def test_a_gallery_of_format_1_opens_whole_and_grows(tmp_path):
