@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['IMAGES', 'VIDEOS', 'MOST_NAMED', 'Source', 'is_media', 'is_clip', 'existing', 'listing', 'report_others',
-           'frame_files', 'numbered_frames', 'video_frames', 'video_fps', 'source_of', 'StoredTracklet',
+           'frame_files', 'numbered_frames', 'video_frames', 'video_fps', 'source_of', 'is_readable', 'StoredTracklet',
            'read_tracklet', 'read_lines']
 
 # %% ../../nbs/data/files.ipynb #7271157c
@@ -86,18 +86,21 @@ def existing(path: str | Path) -> Path:
     raise FileNotFoundError(f"{path} does not exist")
 
 
-def listing(folder: Path, suffixes: set[str] | None = None) -> list[Path]:
-    "What `folder` holds, without litter and in counting order; only files with `suffixes`, if given."
+def listing(folder: Path, suffixes: set[str] | None = None, checked: bool = True) -> list[Path]:
+    """What `folder` holds, without litter and in counting order; only files with `suffixes`, if given.
+
+    checked: whether dangling links and unreadable kinds of media are errors. If not, the caller must report them.
+    """
     with os.scandir(folder) as found:
         entries = [entry for entry in found if not _is_litter(entry.name)]
     kept = []
     for entry in entries:
         path = folder / entry.name
-        if entry.is_symlink():
+        if checked and entry.is_symlink():
             existing(path)
         if suffixes is None or path.suffix.lower() in suffixes:
             kept.append(path)
-        elif entry.is_file():
+        elif checked and entry.is_file():
             _check_readable(path)
     return natsorted(kept, key=lambda p: (p.stem, p.suffix), alg=ns.IGNORECASE)
 
@@ -112,9 +115,9 @@ def report_others(paths: Iterable[Path]) -> None:
         )
 
 # %% ../../nbs/data/files.ipynb #17c7089a
-def frame_files(folder: Path) -> list[Path]:
-    "The images in `folder`, as the frames of one tracklet."
-    files = listing(folder, IMAGES)
+def frame_files(folder: Path, checked: bool = True) -> list[Path]:
+    "The images in `folder`, as the frames of one tracklet. `checked` is as in `listing`."
+    files = listing(folder, IMAGES, checked)
     if not files:
         raise ValueError(f"{folder} holds no images, so the tracklet is empty")
     for a, b in pairwise(files):
@@ -164,6 +167,21 @@ def _anchored(source: Source) -> Source:
     if isinstance(source, Path):
         return source.absolute()
     return [file if os.path.isabs(file) else Path(file).absolute() for file in source]
+
+# %% ../../nbs/data/files.ipynb #727c878f
+def is_readable(path: Path, unreadable: list[Exception]) -> bool:
+    "Whether the folder, picture or clip `path` can be listed as a tracklet. If not, its error is put in `unreadable`, once."
+    try:
+        if existing(path).is_dir():
+            return True
+        _check_readable(path)
+        if is_clip(path):
+            video_fps(path)
+    except (ValueError, OSError) as error:
+        if str(error) not in map(str, unreadable):
+            unreadable.append(error)
+        return False
+    return True
 
 # %% ../../nbs/data/files.ipynb #6797bb1b
 class StoredTracklet(Tracklet):

@@ -7,6 +7,7 @@ __all__ = ['DEEPEST', 'FIELDS', 'Labelled', 'leaves', 'media_and_others', 'Tree'
            'labelled_by', 'folder', 'read_entries']
 
 # %% ../../nbs/data/folders.ipynb #cf9be008
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -24,6 +25,7 @@ from star_reid.data.files import (
     frame_files,
     is_clip,
     is_media,
+    is_readable,
     listing,
     report_others,
     source_of,
@@ -33,28 +35,33 @@ from .research_sets import MARKET_NAME
 from .tracklets import Tracklet
 
 # %% ../../nbs/data/folders.ipynb #f1ffb3f8
-def leaves(folder: Path, skip: Collection[Path] = (), visiting: tuple[Path, ...] = ()) -> Iterator[Path]:
-    "Every file and empty folder under `folder`, apart from those in `skip`."
+def leaves(
+    folder: Path, skip: Collection[Path] = (), checked: bool = True, visiting: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    "Every file and empty folder under `folder`, apart from those in `skip`. A dangling link is an error if `checked`."
     real = folder.resolve()
     if any(above.is_relative_to(real) for above in visiting):
         raise ValueError(f"{folder} is a link back to {real}, which makes a loop: remove it")
-    entries = listing(folder)
+    entries = listing(folder, checked=checked)
     if visiting and not entries:
         yield folder
     for path in entries:
         if path in skip:
             continue
         if path.is_dir():
-            yield from leaves(path, skip, (*visiting, real))
+            yield from leaves(path, skip, checked, (*visiting, real))
         else:
             yield path
 
 
-def media_and_others(folder: Path, skip: Collection[Path] = ()) -> tuple[list[Path], list[Path]]:
-    "The pictures and videos under `folder`, and its other leaves."
+def media_and_others(
+    folder: Path, skip: Collection[Path] = (), checked: bool = True
+) -> tuple[list[Path], list[Path]]:
+    "The pictures and videos under `folder`, and its other leaves. A dangling link may have been either."
     media, others = list[Path](), list[Path]()
-    for path in leaves(folder, skip):
-        (media if is_media(path) and not path.is_dir() else others).append(path)
+    for path in leaves(folder, skip, checked):
+        is_footage = not path.is_dir() if is_media(path) else not path.exists()
+        (media if is_footage else others).append(path)
     return media, others
 
 # %% ../../nbs/data/folders.ipynb #6eccec7a
@@ -66,7 +73,7 @@ def _masks_inside(root: Path) -> list[Path]:
         footage = path.name.removesuffix("_masks")
         return path.name.lower() == "masks" or (footage != path.name and (root / footage).is_dir())
 
-    return [path for path in listing(root) if holds_masks(path) and path.is_dir()]
+    return [path for path in listing(root, checked=False) if holds_masks(path) and path.is_dir()]
 
 
 def _masks_beside(root: Path) -> list[Path]:
@@ -110,20 +117,20 @@ class Tree:
                     )
 
 
-def find_tree(root: Path, masks: Path | None = None) -> Tree:
+def find_tree(root: Path, masks: Path | None = None, checked: bool = True) -> Tree:
     "The footage at or below `root`, with the `masks` that are named or else found."
     inside = _masks_inside(root)
     masks = masks or next(iter(inside or _masks_beside(root)), None)
-    tree = Tree(root, masks, *media_and_others(root, [*inside, masks] if masks else []))
+    tree = Tree(root, masks, *media_and_others(root, [*inside, masks] if masks else [], checked))
     if not tree.files:
         instead = f", only the likes of {tree.others[0]}" if tree.others else ""
         raise ValueError(f"{root} holds no images or videos{instead}")
     top, *more = {root / file.parts[len(root.parts)] for file in tree.files}
-    if more or not top.is_dir() or not any(path.is_dir() for path in listing(top)):
+    if more or not top.is_dir() or not any(path.is_dir() for path in listing(top, checked=False)):
         return tree
     if top.name.lower() not in _FOOTAGE_NAMES and tree.depth(tree.files[0]) <= DEEPEST:
         tree.check_folders()
-    lower = find_tree(top, masks / top.name if masks and (masks / top.name).is_dir() else masks)
+    lower = find_tree(top, masks / top.name if masks and (masks / top.name).is_dir() else masks, checked)
     return replace(lower, others=[p for p in tree.others if not p.is_relative_to(top)] + lower.others)
 
 # %% ../../nbs/data/folders.ipynb #62d02c8d
@@ -203,9 +210,9 @@ def labelled_by(pattern: str | re.Pattern[str], files: list[Path]) -> list[Label
     return found
 
 # %% ../../nbs/data/folders.ipynb #fcc5bda5
-def _sources(files: list[Path], stills: set[Path]) -> list[Source]:
+def _sources(files: list[Path], stills: set[Path], checked: bool = True) -> list[Source]:
     "Each clip, each image in a folder of `stills`, and every other folder of images."
-    clips = {file for file in files if is_clip(file)}
+    clips, given = {file for file in files if is_clip(file)}, set(files)
     clip_in = {clip.parent: clip for clip in sorted(clips)}
     sources: dict[Path, Source] = {}
     for file in files:
@@ -214,7 +221,7 @@ def _sources(files: list[Path], stills: set[Path]) -> list[Source]:
         elif clip := clip_in.get(file.parent):
             raise ValueError(f"{file.parent} mixes frames with the clip {clip.name}: keep one or the other")
         elif file.parent not in sources:
-            sources[file.parent] = frame_files(file.parent)
+            sources[file.parent] = [frame for frame in frame_files(file.parent, checked) if frame in given]
     return list(sources.values())
 
 
@@ -225,12 +232,14 @@ def _labelled(root: Path, source: Source) -> Labelled:
     return source, person, camera
 
 # %% ../../nbs/data/folders.ipynb #a3549720
-def _tracklets(tree: Tree, found: list[Labelled], fps: float | None) -> list[Tracklet]:
-    "The tracklets that were `found` in `tree`, with their masks."
+def _tracklets(
+    tree: Tree, found: list[Labelled], fps: float | None, unreadable: list[Exception] | None = None
+) -> list[Tracklet]:
+    "The tracklets that were `found` in `tree`, with their masks. `unreadable` is as in `read_entries`."
 
     @cache
     def by_stem(folder: Path) -> dict[str, Path]:
-        entries = listing(folder) if folder.is_dir() else []
+        entries = listing(folder, checked=unreadable is None) if folder.is_dir() else []
         return {p.name if p.is_dir() else p.stem: p for p in entries if p.is_dir() or is_media(p)}
 
     def mask_of(file: str | Path, masks: Path) -> Path:
@@ -246,8 +255,15 @@ def _tracklets(tree: Tree, found: list[Labelled], fps: float | None) -> list[Tra
             return source_of(mask_of(source, tree.masks))
         return [mask_of(file, tree.masks) for file in source]
 
+    def has_bad_mask(source: Source) -> bool:
+        if unreadable is None or tree.masks is None or not isinstance(source, Path):
+            return False
+        return not is_readable(mask_of(source, tree.masks), unreadable)
+
     tracklets: list[Tracklet] = [
-        StoredTracklet(source, person, camera, masks_of(source), fps) for source, person, camera in found
+        StoredTracklet(source, person, camera, masks_of(source), fps)
+        for source, person, camera in found
+        if not has_bad_mask(source)
     ]
     report_others(tree.others)
     return tracklets
@@ -277,8 +293,8 @@ def _check_not_research(tree: Tree) -> None:
         )
 
 
-def _checked_tree(root: Path, masks: Path | None) -> Tree:
-    tree = find_tree(root.resolve(), masks and masks.resolve())
+def _checked_tree(root: Path, masks: Path | None, checked: bool = True) -> Tree:
+    tree = find_tree(root.resolve(), masks and masks.resolve(), checked)
     if written := [other.parent for other in tree.others if other.name == MANIFEST]:
         raise ValueError(f"{written[0]} has its labels in {MANIFEST}: give that folder itself")
     return tree
@@ -350,13 +366,22 @@ def folder(
     return Dataset("folder", _tracklets(tree, found, fps))
 
 # %% ../../nbs/data/folders.ipynb #be669221
-def read_entries(path: str | Path, stills: bool = True, fps: float | None = None) -> list[Tracklet]:
+def read_entries(
+    path: str | Path, stills: bool = True, fps: float | None = None, unreadable: list[Exception] | None = None
+) -> list[Tracklet]:
     """The tracklets at `path`: an image, a clip, a folder or a CSV manifest.
 
     stills: whether images directly inside a folder are separate entries, or the frames of one.
     fps: the frame rate. It replaces a clip's own, but not one that a manifest gives.
+    unreadable: a list. A file that cannot even be listed, such as a damaged clip, is then left out, and its
+        error is added to this list.
     """
-    path, fps = existing(path), checked_fps(fps)
+    if unreadable is not None and not isinstance(unreadable, list):
+        raise TypeError(f"unreadable must be a list, to which the errors are added, not {unreadable!r}")
+    path, fps = Path(path).expanduser(), checked_fps(fps)
+    if unreadable is not None and os.path.lexists(path) and not is_readable(path, unreadable):
+        return []
+    path = existing(path)
     if path.is_file():
         if path.suffix.lower() in (".csv", ".tsv", ".txt"):
             return read_manifest(path, fps)
@@ -365,12 +390,13 @@ def read_entries(path: str | Path, stills: bool = True, fps: float | None = None
         tracklets = read_manifest(path / MANIFEST, fps)
         _check_all_listed(path, tracklets)
         return tracklets
-    tree = _checked_tree(path, None)
+    tree = _checked_tree(path, None, checked=unreadable is None)
     tree.check_folders()
-    sources = _sources(tree.files, {tree.root} if stills else set())
+    files = [file for file in tree.files if unreadable is None or is_readable(file, unreadable)]
+    sources = _sources(files, {tree.root} if stills else set(), checked=unreadable is None)
     if tree.root == path.resolve() or tree.depth(tree.files[0]) > 2:
-        tracklets = _tracklets(tree, [_labelled(tree.root, source) for source in sources], fps)
+        tracklets = _tracklets(tree, [_labelled(tree.root, source) for source in sources], fps, unreadable)
         for tracklet in tracklets:
             tracklet.defaults = frozenset({"person", "camera"})
         return tracklets
-    return _tracklets(tree, [(source, None, None) for source in sources], fps)
+    return _tracklets(tree, [(source, None, None) for source in sources], fps, unreadable)

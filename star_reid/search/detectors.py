@@ -100,17 +100,27 @@ def _median(frames: deque[np.ndarray]) -> np.ndarray:
     return np.sort(np.stack(frames, axis=-1), axis=-1, kind="stable")[..., len(frames) // 2].copy()
 
 
-def backgrounds(recording: Recording, rate: float) -> Iterator[tuple[float, np.ndarray]]:
-    "Empty scenes of a `recording` of `rate` frames a second, each after the last frame number that it serves."
-    step = max(1, min(round(SPACING * rate), math.ceil(len(recording.numbers) / SAMPLES)))
-    sampled = recording.numbers[::step]
+def backgrounds(
+    recording: Recording, rate: float, numbers: Sequence[int] | None = None
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Empty scenes of a `recording` of `rate` frames a second, each after the last frame number that it serves.
+
+    numbers: the frames from which samples are taken; by default all.
+    """
+    among = recording.numbers if numbers is None else numbers
+    step = max(1, min(round(SPACING * rate), math.ceil(len(among) / SAMPLES)))
+    sampled, seen = among[::step], []
     window: deque[np.ndarray] = deque(maxlen=SAMPLES)
     for count, moment in enumerate(recording.moments(set(sampled)), 1):
         window.append(shrunk(moment.frame))
+        seen.append(moment.number)
         check_same_size(window[-1], window[0], recording, moment.number)
-        if SAMPLES <= count < len(sampled) and (count - SAMPLES) % RENEWAL == 0:
-            yield sampled[count - (SAMPLES - RENEWAL) // 2], _median(window)
-    yield math.inf, _median(window)
+        if count >= SAMPLES and moment.number < sampled[-1] and (count - SAMPLES) % RENEWAL == 0:
+            yield seen[count - (SAMPLES - RENEWAL) // 2], _median(window)
+    if numbers is None and 2 * len(window) < min(len(sampled), SAMPLES):  # damage took most of the samples
+        yield from backgrounds(recording, rate, recording.readable())
+    else:
+        yield math.inf, _median(window)
 
 
 def check_same_size(frame: np.ndarray, other: np.ndarray, recording: Recording, number: int) -> None:
@@ -322,7 +332,12 @@ class Listed(Detector):
         table, from_zero = _detections(boxes, source, min_score)
         table = matched(recording, table, source, from_zero, first_frame, match)
         last = recording.numbers[-1]
-        refuse_rows(table.frame > last, source, f"{recording.path} ends before this box, with frame {last}")
+        if recording.skip_damage:
+            recording.note_boxes_to(int(table.frame.max()))
+        else:
+            refuse_rows(
+                table.frame > last, source, f"{recording.path} ends before this box, with frame {last}"
+            )
         table = table if min_score is None else table[table.conf >= min_score]
         self._boxes, self._rows_of = table[[*SIDES, "conf"]].to_numpy(), table.groupby("frame").indices
 
