@@ -342,3 +342,46 @@ def test_background_subtraction_on_a_real_video(research):
     )
     scores = score_tracks(found, truth)
     assert scores.recall > 0.8 and scores.purity > 0.95 and scores.idf1 > 0.55
+
+
+@pytest.mark.parametrize("every", [1, 3, 5])
+def test_from_frame(blocks, every):
+    folder = blocks(range(101, 141))
+    [whole] = sr.find_tracks(folder, bright, every=every)
+    for first in (1, 111, 112):
+        [rest] = sr.find_tracks(folder, bright, every=every, from_frame=first)
+        assert 0 <= rest.frame_numbers[0] - max(first, whole.frame_numbers[0]) < every
+        assert np.array_equal(rest.boxes[every:], whole.boxes[every - len(rest) :])
+    for first in (140, 141, 10**6):  # one frame is no track, as it is none in the whole footage
+        assert sr.find_tracks(folder, bright, every=every, from_frame=first) == []
+
+
+@pytest.mark.parametrize(
+    "size", [64, (64,), (64, 128, 3), (0, 128), (64.5, 128), "64", ("64", "128")], ids=repr
+)
+def test_size_is_checked(street, size):
+    for read in (sr.read_tracks, sr.find_tracks):
+        with pytest.raises(ValueError, match=r"size.* must be"):
+            read(*street, size=size)
+
+
+def test_crops_at_the_working_size_have_the_same_descriptors(research):
+    home = research / "mot" / "MOT16-09"
+    boxes = pd.read_csv(home / "gt" / "gt.txt", header=None).to_numpy()
+    boxes = boxes[(boxes[:, 0] <= 25) & (boxes[:, 6] == 1)][:, :6]
+    large, small = (sr.read_tracks(home / "video.mp4", boxes, size=size) for size in (None, (64, 128)))
+    assert max(len(t.frames[0]) for t in large) > 200 and max(t.frames[0].size for t in small) == 64 * 128 * 3
+    assert np.array_equal(sr.ready().describe(large), sr.ready().describe(small))
+
+
+@pytest.mark.parametrize("read", [sr.read_tracks, sr.find_tracks])
+def test_the_start_and_the_default_camera(street, tmp_path, read, capsys):
+    video, truth = shutil.copyfile(street[0], tmp_path / "door_2027-01-05_0800.mp4"), street[1]
+    named = read(video, truth)[0]
+    assert (str(named.start), named.camera) == ("2027-01-05 08:00:00", str(tmp_path.resolve() / "door.mp4"))
+    assert "by the file's name" in capsys.readouterr().err
+    stated = read(video, truth, start="2027-02-01 09:30+01:00", camera="gate")[0]
+    assert (str(stated.start), stated.camera) == ("2027-02-01 09:30:00+01:00", "gate")
+    assert "starts at" not in capsys.readouterr().err and read(*street)[0].start is None
+    with pytest.raises(ValueError, match="start must be"):
+        read(video, truth, start="08:00")

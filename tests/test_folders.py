@@ -369,3 +369,29 @@ def test_track_ids_of_two_videos_are_neither_written_nor_scored(tmp_path, write_
         write_dataset(tracks, tmp_path / "out")
     with pytest.raises(ValueError, match="track id"):
         sr.benchmark(sr.TAPR(), tracks)
+
+
+@pytest.mark.parametrize("place", ["", "p1", "p1/cam 1", "new", "new/cam 1"])
+@pytest.mark.parametrize("name", ["bad.mp4", "bad.png", "bad.nef", "link.jpg", "link"])
+def test_entries_without_the_files_that_cannot_be_listed(footage, place, name):
+    def described(tracklets):
+        return [(t.name, t.person, t.camera, len(t)) for t in tracklets]
+
+    before, bad, errors = described(sr.read_entries(footage)), footage / place / name, []
+    bad.parent.mkdir(parents=True, exist_ok=True)
+    bad.symlink_to("gone") if "link" in name else bad.write_text("no footage")
+    with pytest.raises((ValueError, FileNotFoundError), match=name):
+        sr.read_entries(footage)
+    assert described(sr.read_entries(footage, unreadable=errors)) == before
+    assert sr.read_entries(bad, unreadable=errors) == []
+    assert len(errors) == 1 and str(bad) in str(errors[0])
+
+
+def test_faults_of_the_layout_stay_errors_beside_unreadable_files(footage):
+    (footage / "nobody").mkdir()
+    with pytest.raises(ValueError, match="nobody holds no images"):
+        sr.read_entries(footage, unreadable=[])
+    with pytest.raises(FileNotFoundError, match="typo does not exist"):
+        sr.read_entries(footage / "typo", unreadable=[])
+    with pytest.raises(TypeError, match="unreadable must be a list"):
+        sr.read_entries(footage, unreadable=True)

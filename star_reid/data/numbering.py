@@ -50,6 +50,7 @@ class Ranking:
         self.packets = np.lexsort((clock, resets))  # the packet of each rank
         self.steps = np.diff(clock[self.packets]) * tick
         self.is_exact = not depth or bool((np.diff(clock) < 0).any())  # an AVI may not say which are B-frames
+        self.b_frames = int(np.max(np.arange(len(clock)) - self.packets))  # the most in a row
         self.reach = MOST_B_FRAMES if depth else 3  # how many packets may lie between a loss and its hole
 
         count = len(self.steps)
@@ -75,12 +76,14 @@ class Ranking:
         counts = np.ones(len(self.packets), int)
         for rank in losses:
             counts[rank + 1] += self.missing(rank)
+            near = slice(max(0, rank - self.reach), rank + self.reach)
+            counts[1:][near][self.steps[near] == 0] = 0  # a stray belongs in the hole, which has been counted
         return (np.cumsum(counts) - 1)[np.argsort(self.packets)]
 
     def unsettled(self, is_cut: bool) -> int:
         "How many of the last frames may yet have others put before them, in a file that `is_cut` or may be."
         count = len(self.steps)
-        if is_cut and count and not self._is_steady[-1]:
+        if is_cut and (count <= 2 * self.depth or not self._is_steady[-1:].all()):
             return min(self.depth, count)
         for rank in self._holes[self._holes >= count - self.depth].tolist():
             if self._is_steady[rank] and self.missing(rank) <= MOST_B_FRAMES:

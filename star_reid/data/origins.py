@@ -58,7 +58,7 @@ class Origin:
 
 def refuse_replaced(path: Path) -> NoReturn:
     "Raise the error for footage whose digests changed between two passes."
-    raise ValueError(f"{path} was replaced or changed while it was being read: try again")
+    raise ValueError(f"{path} was replaced, changed or removed while it was being read: try again")
 
 # %% ../../nbs/data/origins.ipynb #d0c5c250
 def merged(gaps: Iterable[Gap]) -> list[Gap]:

@@ -53,7 +53,7 @@ def _ends_in_a_cell(path: Path, size: int, last_packet: int) -> bool:
 def _has_unread_fragment(path: Path, size: int, container: Any) -> bool:
     end = max(entry.pos + entry.size for stream in container.streams for entry in stream.index_entries[-1:])
     name = _bytes_at(path, end + 4, 4)  # of the box that comes next
-    return end < size and (name == b"moof" or not name.isalnum())
+    return end < size and (name == b"moof" or len(name) < 4 or not name.isalnum())
 
 
 def _ignore(cause: str) -> None:
@@ -87,7 +87,7 @@ class Listing:
         self.signs: set[int] = set()
         size, report = path.stat().st_size, (lambda _: self.signs.add(len(rows))) if skip_damage else None
         with video_stream(path, causes.append if skip_damage else None) as stream:
-            kind = stream.container.format.name
+            self.kind = kind = stream.container.format.name
             counts = _avi_index(path, size, stream) if kind == "avi" and skip_damage else {}
             for p in packets(path, stream, report):
                 if (p.pos or 0) >= size:
@@ -101,6 +101,7 @@ class Listing:
             self.shown, self.shown_digests = np.flatnonzero(is_hidden == 0), self.digests[is_hidden == 0]
             self.is_bare, self.tick, self._rates = is_bare(stream), stream.time_base, stated_rates(stream)
             self.depth, self.can_tell_loss = stream.codec_context.reorder_depth, not self.is_bare
+            self.is_open_ended = self.is_bare or kind == "mpegts"  # a packet does not state its size
             others = [cause for cause in causes if cause != NO_END and "ended prematurely" not in cause]
             self.is_cut = len(others) < len(causes) or len(rows) in self.signs
             self.is_doubted = bool(others)  # FFmpeg complained while it read ahead, and did not say where
@@ -148,6 +149,8 @@ class Listing:
     def again(self) -> Iterator[tuple[Any, int, Any]]:
         "The listed packets once more, each after its stream and its index, and then None to flush the decoder."
         index, last = -1, len(self) - 1
+        if not self.path.exists():
+            refuse_replaced(self.path)
         with video_stream(self.path, _ignore) as stream:
             for index, packet in enumerate(islice(packets(self.path, stream, _ignore), len(self))):
                 if zlib.crc32(packet) != self.digests[index] and not 0 < index == last:
@@ -212,6 +215,10 @@ class Timeline:
         self._signs = set(listing.signs)
         self.is_cut = listing.is_cut or len(listing) - 1 in self._signs
         self._unsettled = self._ranking.unsettled(self.is_cut) if skip_damage else 0
+        if self.is_cut and listing.kind == "avi" and self._ranking.is_exact:
+            self._unsettled = min(
+                listing.depth, len(stamps) - 1
+            )  # FFmpeg infers a frame's time from the next packets
         del self._holes[sum(rank < len(stamps) - 1 - self._unsettled for rank, _ in self._holes) :]
         if listing.is_doubted and not self.is_cut:
             if self._holes:
@@ -257,8 +264,11 @@ class Timeline:
 
     def digests(self) -> np.ndarray:
         "The digest of each packet, and then a 0 for each frame that the container shows to be lost."
+        listing = self.listing
+        if self.skip_damage and len(listing) == 1 and (self.is_cut or listing.is_open_ended):
+            raise ValueError(f"{self.path} holds no whole frame yet")
         count = max(1, self._last_of(self._placed(self._signs)))
-        digests = self.listing.shown_digests[:count]
+        digests = listing.shown_digests[:count]
         return np.pad(digests, (0, count - len(digests)))
 
     def _numbered(self) -> Iterator[tuple[int, Any]]:
@@ -344,7 +354,8 @@ class Timeline:
             np.append(np.sort(numbers[listing.keyframes]), last + 1),
         )
         for before in taken[:-1][np.diff(taken) > 1].tolist():
-            found.append((before + 1, int(fresh[fresh > before].min(initial=last + 1)) - 1, DAMAGED))
+            first = max(before - self._ranking.b_frames, int(fresh[fresh <= before].max(initial=0))) + 1
+            found.append((first, int(fresh[fresh > before].min(initial=last + 1)) - 1, DAMAGED))
         for index in self._heard | self._all_signs:
             stop = listing.keyframes[listing.keyframes > index].min(initial=len(listing))
             early = 0 if self._ranking.is_exact or index in listing.keyframes else listing.depth

@@ -10,6 +10,7 @@ __all__ = ['NO_END', 'Report', 'LONG_PAUSE', 'SEVERAL', 'USUAL', 'ODD', 'COARSES
 
 # %% ../../nbs/data/video.ipynb #09fc0912
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -77,14 +78,17 @@ def refuse(path: Path, cause: str, kind: type[ValueError] = Damaged) -> NoReturn
     raise kind(f"{path} is damaged or truncated: {cause}") from None
 
 
-def open_container(path: Path, **options: str) -> Any:
-    "The file `path` as a PyAV container, whatever the encoding of its tags."
+def open_container(path: Path, end: int | None = None, **options: str) -> Any:
+    "The file `path`, or its bytes before `end`, as a PyAV container, whatever the encoding of its tags."
     import av
 
     # Before version 19, PyAV refuses tags that are not UTF-8 unless it is told otherwise.
     tags: dict[str, Any] = dict(metadata_errors="replace") if int(av.__version__.split(".")[0]) < 19 else {}
     # Only local files: a playlist under a video's name must not reach the network.
-    return av.open(str(path.resolve()), container_options=dict(protocol_whitelist="file", **options), **tags)
+    part, allowed = ("", "file") if end is None else (f"subfile,,start,0,end,{end},,:", "file,subfile")
+    return av.open(
+        f"{part}{path.resolve()}", container_options=dict(protocol_whitelist=allowed, **options), **tags
+    )
 
 
 def _end_is_missing(stream: Any, size: int) -> bool:
@@ -106,6 +110,41 @@ def is_bare(stream: Any) -> bool:
     return is_pictures or bool(kind.flags & av.format.Flags.no_timestamps.value)
 
 # %% ../../nbs/data/video.ipynb #499ac44a
+def _fragment_starts(path: Path) -> list[int]:
+    starts, position = [], 0
+    with path.open("rb") as file:
+        while len(header := file.read(8)) == 8 and header[4:].isalnum():
+            starts += [position] if header[4:] == b"moof" else []
+            size = int.from_bytes(header[:4])
+            position += max(8, int.from_bytes(file.read(8)) if size == 1 else size)  # 1 announces a long size
+            if position > path.stat().st_size:
+                break
+            file.seek(position)
+    return starts
+
+
+def _opened(path: Path, report: Report) -> Any:
+    import av
+
+    def fails(end: int) -> bool:
+        with suppress(av.FFmpegError), open_container(path, end):
+            return False
+        return True
+
+    try:
+        container = open_container(path)
+    except av.FFmpegError:
+        ends = _fragment_starts(path)[1:]
+        if not (count := bisect_left(ends, True, key=fails)):
+            raise
+        report(NO_END)
+        return open_container(path, ends[count - 1])
+    if container.format.name == "flv":  # it states its size only if asked, and other formats reject that
+        container.close()
+        return open_container(path, flv_full_metadata="1")
+    return container
+
+
 @contextmanager
 def video_stream(path: Path, report: Report | None = None) -> Iterator[Any]:
     "The video stream of `path`. Any error that FFmpeg raises while it is open gets the file's name."
@@ -114,12 +153,7 @@ def video_stream(path: Path, report: Report | None = None) -> Iterator[Any]:
     container, report = None, report or partial(refuse, path)
     try:
         with _errors() as log:
-            container = open_container(path)
-            if (
-                container.format.name == "flv"
-            ):  # it states its size only if asked, and other formats reject that
-                container.close()
-                container = open_container(path, flv_full_metadata="1")
+            container = _opened(path, report)
         cover = av.stream.Disposition.attached_pic
         stream = next((s for s in container.streams.video if not s.disposition & cover), None)
         if stream is None or stream.codec_context is None:
