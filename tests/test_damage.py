@@ -190,12 +190,13 @@ def test_packets_that_never_reached_the_recorder(tmp_path, suffix, b_frames, los
 def test_boxes_past_a_missing_end(intact, tmp_path, name):
     path = spoiled(intact[name], tmp_path, "no_end")
     numbers, _ = checked_against(intact[name], path)
-    assert 42 <= numbers[-1] <= 48
+    assert 40 <= numbers[-1] <= 48
     for read in (sr.read_tracks, sr.find_tracks):
         gaps = []
         [tracklet] = read(path, BOXES, gaps=gaps)
         assert tracklet.frame_numbers.tolist() == numbers
         assert [(gap.last, gap.end, gap.cause) for gap in gaps] == [(COUNT, None, "its end is missing")]
+        assert name in BARE or gaps[0].start == pytest.approx((gaps[0].first - 1) / RATE)
         with pytest.raises(ValueError, match=name):
             read(path, BOXES)
 

@@ -68,7 +68,8 @@ class Ranking:
 
     def missing(self, rank: int) -> int:
         "How many frames would fill the hole after `rank`."
-        rate = rate_of(self.steps[max(0, rank - _MEASURED) : max(rank, BLOCK)].clip(0), self.tick)
+        before = np.arange(max(0, rank - _MEASURED), min(max(rank, BLOCK), len(self.steps)))
+        rate = rate_of(self.steps[np.setdiff1d(before, self._holes)].clip(0), self.tick)
         return max(0, round(self.steps[rank] * (rate or 0)) - 1)
 
     def places(self, losses: Iterable[int] = ()) -> np.ndarray:

@@ -216,9 +216,8 @@ class Timeline:
         self.is_cut = listing.is_cut or len(listing) - 1 in self._signs
         self._unsettled = self._ranking.unsettled(self.is_cut) if skip_damage else 0
         if self.is_cut and listing.kind == "avi" and self._ranking.is_exact:
-            self._unsettled = min(
-                listing.depth, len(stamps) - 1
-            )  # FFmpeg infers a frame's time from the next packets
+            # FFmpeg infers the time of such a frame from the packets after it, which are missing.
+            self._unsettled = min(listing.depth, len(stamps) - 1)
         del self._holes[sum(rank < len(stamps) - 1 - self._unsettled for rank, _ in self._holes) :]
         if listing.is_doubted and not self.is_cut:
             if self._holes:
@@ -333,9 +332,11 @@ class Timeline:
 
     def seconds(self, number: int, rate: float) -> float:
         "When the frame with this `number` is shown or would be, in a video of about this `rate`."
-        numbers = np.sort(self._places[self.listing.shown]) + self._shift
+        numbers = self._places[self.listing.shown[self._ranking.packets]] + self._shift
         steps = self._ranking.steps
         times = np.cumsum([0, *np.where(steps > 0, steps, 1 / rate)])
+        settled = len(numbers) - self._unsettled
+        numbers, times = numbers[:settled], times[:settled]
         first, time = np.interp([1, number], numbers, times)
         return round(float(time - first + max(0, number - numbers[-1]) / rate), 6)
 
@@ -400,15 +401,20 @@ class Timeline:
 
 # %% ../../nbs/data/timelines.ipynb #918acfa2
 def _reached(path: Path, stream: Any, stamp: int, digest: int) -> tuple[Any, bool]:
-    "The frame of the packet with this `stamp` and `digest`, if it comes, and whether no damage was met on the way."
-    is_met, is_sound = False, True
+    "The frame of the packet with this `stamp` and `digest`, if it comes, and whether all was sound since its keyframe."
+    is_met, keyframe, damaged = False, -np.inf, -np.inf
     for packet in chain(packets(path, stream, _ignore), [None]):
-        is_met = is_met or (packet is not None and packet.pts == stamp and zlib.crc32(packet) == digest)
         frames, complaint = decode(stream, packet)
-        is_sound = is_sound and not complaint and not any(frame.is_corrupt for frame in frames)
+        if packet is not None and packet.pts is not None:
+            is_met = is_met or (packet.pts == stamp and zlib.crc32(packet) == digest)
+            keyframe = packet.pts if packet.is_keyframe and packet.pts <= stamp else keyframe
+            damaged = max(damaged, packet.pts) if complaint else damaged
+        damaged = max(
+            [damaged, *(frame.pts for frame in frames if frame.is_corrupt and frame.pts is not None)]
+        )
         for frame in frames:
-            if frame.pts is None or frame.pts >= stamp:
-                return frame if is_met and frame.pts == stamp else None, is_sound
+            if frame.pts is not None and frame.pts >= stamp:
+                return frame if is_met and frame.pts == stamp else None, damaged < keyframe
     return None, False
 
 
