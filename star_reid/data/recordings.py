@@ -268,8 +268,8 @@ class Recording:
         "Note that there are boxes up to frame `number`. If that is past the end, the end is missing."
         self._boxed = max(self._boxed, number)
 
-    def _seconds(self, number: int | None) -> float | None:
-        if number is None or not self.fps:
+    def _seconds(self, number: int) -> float | None:
+        if not self.fps:
             return None
         if self._is_video and not self._stated_fps:
             return self._timeline.seconds(number, self.fps)
@@ -285,16 +285,15 @@ class Recording:
             notes.append((first, self.numbers[position], UNREADABLE))
         if self._boxed and self._boxed > (last := self.readable()[-1]):
             notes += [(last + 1, None, NO_END)] if self._boxed > self.numbers[-1] or not notes else []
-        return merged(
-            Gap(
-                first,
-                last or max(first, self._boxed, self.numbers[-1]),
-                self._seconds(first),
-                self._seconds(last),
-                cause,
-            )
+        # They are merged while `end` is still a frame's number, so that only a few times need looking up.
+        gaps = merged(
+            Gap(first, last or max(first, self._boxed, self.numbers[-1]), None, last, cause)
             for first, last, cause in notes
         )
+        return [
+            gap._replace(start=self._seconds(gap.first), end=self._seconds(gap.last) if gap.end else None)
+            for gap in gaps
+        ]
 
 # %% ../../nbs/data/recordings.ipynb #d4757548
 @contextmanager
