@@ -156,7 +156,9 @@ def _crops_at(
             f"{path} is a saved {'model' if is_of_kind(path, MODEL) else 'gallery'}, and footage belongs here"
         )
     is_sequence = (existing(path) / "seqinfo.ini").is_file()  # its other folders hold boxes, not people
-    return sr.read_entries(frames_of(existing(path)) if is_sequence else path, stills, fps=reading.fps)
+    return sr.read_entries(
+        frames_of(existing(path)) if is_sequence else path, stills, reading.fps, unreadable=unreadable
+    )
 
 
 def crop_changes(
