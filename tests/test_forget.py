@@ -135,7 +135,7 @@ def site(streets):
         marks.set(keys[a], keys[b], right, {keys[g]: dict(name=gallery[g].name) for g in (a, b)})
     Path(".ipynb_checkpoints").mkdir()
     shutil.copy("search-marks.json", ".ipynb_checkpoints/search-marks-checkpoint.json")
-    Checkpoint("an unfinished run").add(1, np.ones((1, 5)))
+    Checkpoint("0" * 64).add(1, np.ones((1, 5)))
     track = gallery[0].tracklet()
     Image.fromarray(track.frames[len(track) // 2]).save("photo.png")
     return gallery

@@ -139,7 +139,7 @@ def test_folder_labels_do_not_depend_on_the_last_folder_read(streets, write_fram
     assert [(e.person, e.camera) for e in gallery] == [("ann", "c1"), ("ann", "c2"), ("bo", "c1")]
 
     gallery.name(2, "Robert").save("g")
-    write_frames(Path("crops/bo/c1"), sr.walker(2, n_frames=3).frames)
+    shutil.copy("who.png", "crops/bo/c1/3.png")
     index("crops", how=None)
     now = sr.load_gallery("g")[2]
     assert (now.person, now.key, len(now.files)) == ("Robert", gallery[2].key, 3)

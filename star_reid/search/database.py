@@ -26,7 +26,7 @@ import numpy as np
 
 from ..data.clocks import Start, default_camera
 from ..data.identities import track_name
-from ..data.origins import Gap
+from ..data.origins import Gap, glance
 from .entries import Cut, Entry, Recorded
 from .shelves import Block, Row, blocks_from
 from .succession import Trail
@@ -242,9 +242,15 @@ class Move:
         paths = {name: self.along(getattr(entry, name)) for name in ("source", "files", "mask_files")}
         return replace(entry, **paths, name=paths["source"] if entry.name == entry.source else entry.name)
 
+    def _is_namesake(self, recording: Recorded) -> bool:
+        "Whether `recording` is still at its old path, and the file of that name in the new folder is no copy of it."
+        old, new = Path(recording.path), Path(self.along(recording.path))
+        is_there = old.is_file() and glance(old) == recording.glance
+        return is_there and new.stat().st_size != old.stat().st_size
+
     def recording(self, recording: Recorded) -> Recorded:
         copies = [self.along(path) if self.took(path) else path for path in recording.copies]
-        if not self.took(recording.path):
+        if not self.took(recording.path) or self._is_namesake(recording):
             return replace(recording, copies=tuple(copies))
         stayed = [recording.path] if os.path.exists(recording.path) else []
         return replace(recording, path=self.along(recording.path), copies=tuple(copies + stayed))

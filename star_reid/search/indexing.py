@@ -7,13 +7,14 @@ __all__ = ['Scene', 'footage_in', 'working_size', 'Indexed', 'indexed']
 
 # %% ../../nbs/search/indexing.ipynb #6aee1898
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data.clocks import stated_start
-from ..data.files import StoredTracklet, existing, is_clip, report_others
+from ..data.files import IMAGES, StoredTracklet, existing, is_clip, report_others
 from ..data.folders import find_tree, read_entries
 from ..data.identities import CutTracklet, frames_of
 from ..data.manifests import MANIFEST
@@ -69,6 +70,12 @@ class Scene:
         return Cut(detector, digest_of([ascii([named, sorted(settings.items())]).encode(), *files]))
 
 
+def _is_frame(file: Path) -> bool:
+    with suppress(OSError, ValueError):  # a damaged picture is reported when its folder is read
+        return file.suffix.lower() in IMAGES and not is_clip(file)
+    return True
+
+
 def footage_in(path: str | Path, unreadable: list[Exception] | None = None) -> list[Path]:
     """`path` if it is a video or a folder of frames; else every such thing in that folder, or in that manifest.
 
@@ -78,15 +85,18 @@ def footage_in(path: str | Path, unreadable: list[Exception] | None = None) -> l
     if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return [path]
     if path.is_file() or (path / MANIFEST).is_file():
-        sources = [t.source for t in read_entries(path, stills=False) if isinstance(t, StoredTracklet)]
+        sources = [
+            t.source
+            for t in read_entries(path, False, unreadable=unreadable)
+            if isinstance(t, StoredTracklet)
+        ]
         return [source if isinstance(source, Path) else Path(source[0]).parent for source in sources]
     if frames_of(path) != path:
         return [path]
-    tree = find_tree(path)
-    clips = {file for file in tree.files if is_clip(file)}
-    beside = [
-        file for file in tree.files if file not in clips and file.parent in {clip.parent for clip in clips}
-    ]
+    tree = find_tree(path, checked=unreadable is None)
+    clips = {file for file in tree.files if not _is_frame(file)}
+    with_clips = {clip.parent for clip in clips}
+    beside = dict.fromkeys(file for file in tree.files if file not in clips and file.parent in with_clips)
     report_others([*beside, *tree.others])
     return list(
         dict.fromkeys(file if file in clips else file.parent for file in tree.files if file not in beside)
