@@ -395,3 +395,18 @@ def test_faults_of_the_layout_stay_errors_beside_unreadable_files(footage):
         sr.read_entries(footage / "typo", unreadable=[])
     with pytest.raises(TypeError, match="unreadable must be a list"):
         sr.read_entries(footage, unreadable=True)
+
+
+@pytest.mark.parametrize("given", ["", "star-reid.csv"])
+@pytest.mark.parametrize("name", ["bad.mp4", "bad.png", "bad.nef", "link.jpg", "frames/link.jpg"])
+def test_a_manifest_without_the_rows_that_cannot_be_listed(tmp_path, write_frames, name, given):
+    for folder in ("good", "frames"):
+        write_frames(tmp_path / folder, sr.walker(n_frames=2).frames)
+    bad, errors = tmp_path / name, []
+    bad.symlink_to("gone") if "link" in name else bad.write_text("no footage")
+    row = "" if "/" in name else f"{name},cy,door"
+    (tmp_path / "star-reid.csv").write_text(f"path,person,camera\ngood,ann,door\nframes,bob,door\n{row}")
+    with pytest.raises((ValueError, FileNotFoundError), match=bad.name):
+        sr.read_entries(tmp_path / given)
+    people = [t.person for t in sr.read_entries(tmp_path / given, unreadable=errors)]
+    assert people == (["ann", "bob"] if row else ["ann"]) and len(errors) == 1 and str(bad) in str(errors[0])

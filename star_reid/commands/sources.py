@@ -18,6 +18,7 @@ from .printing import gap_in
 from ..data.clocks import stated_start
 from ..data.files import existing
 from ..data.identities import frames_of
+from ..data.origins import Gap
 from ..data.recordings import Recording, frame_of
 from ..data.tracklets import Tracklet
 from ..search.describing import Addition, Holder
@@ -193,8 +194,18 @@ def fill(gallery: Gallery, path: str, reading: Reading) -> None:
     for scene in reading.scenes([path]):
         done = indexed(gallery, scene)
         gallery.apply(*done.changes)
-        for gap in done.gaps:
-            warnings.warn(gap_in(scene.footage, gap), stacklevel=2)
+        _warn_of(scene, done.gaps)
+
+
+def _tracks(scene: Scene) -> list[Tracklet]:
+    tracks = scene.tracks(gaps=(gaps := list[Gap]()))
+    _warn_of(scene, gaps)
+    return tracks
+
+
+def _warn_of(scene: Scene, gaps: Sequence[Gap]) -> None:
+    for gap in gaps:
+        warnings.warn(gap_in(scene.footage, gap), stacklevel=2)
 
 # %% ../../nbs/commands/sources.ipynb #6c0ffed1
 @dataclass(frozen=True)
@@ -218,11 +229,11 @@ class Asking:
 def queries_apart(query: str, asking: Asking, reading: Reading) -> list[Tracklet] | None:
     "The queries, unless they are people in a scene who must be looked up in the gallery or found."
     if asking.box is not None:
-        number, recording = asking.frame or 1, Recording(query, reading.fps)
+        number, recording = asking.frame or 1, Recording(query, reading.fps, skip_damage=True)
         time = (number - 1) / recording.fps if recording.fps else None
         return [box_track(recording.path, number, time, frame_of(query, number), asking.box)]
     if asking.query_boxes is not None:
-        return _chosen(reading.boxed(query, asking.query_boxes).tracks(), asking.tracks, query)
+        return _chosen(_tracks(reading.boxed(query, asking.query_boxes)), asking.tracks, query)
     if asking.tracks:
         return None
     tracklets = _crops_at(query, asking.stills, reading)
@@ -261,5 +272,5 @@ def queries_in_scene(
             f"the gallery has no tracks of {existing(query)}: pass --query-boxes FILE with its boxes, or --find to find its people"
         )
     if not tracks:
-        tracks = [track for scene in replace(reading, boxes=()).scenes([query]) for track in scene.tracks()]
+        tracks = [track for scene in replace(reading, boxes=()).scenes([query]) for track in _tracks(scene)]
     return _chosen(tracks, asking.tracks, query)

@@ -30,7 +30,7 @@ from star_reid.data.files import (
     report_others,
     source_of,
 )
-from .manifests import MANIFEST, checked_fps, manifest_dataset, read_manifest, tidy
+from .manifests import MANIFEST, checked_fps, manifest_dataset, named_files, read_manifest, tidy
 from .research_sets import MARKET_NAME
 from .tracklets import Tracklet
 
@@ -325,10 +325,11 @@ def _by_pattern(tree: Tree, pattern: str | re.Pattern[str]) -> list[Labelled]:
     return labelled_by(pattern, tree.files)
 
 # %% ../../nbs/data/folders.ipynb #1bd822e6
-def _check_all_listed(root: Path, tracklets: list[Tracklet]) -> None:
-    listed = {file for t in tracklets if isinstance(t, StoredTracklet) for file in t.files()}
-    media, _ = media_and_others(root.absolute())
-    if unlisted := [file for file in media if file not in listed]:
+def _check_all_listed(root: Path, unreadable: list[Exception] | None = None) -> None:
+    listed = named_files(root / MANIFEST)
+    media, _ = media_and_others(root.absolute(), checked=unreadable is None)
+    unlisted = [file for file in media if file not in listed]
+    if unlisted := [file for file in unlisted if unreadable is None or is_readable(file, unreadable)]:
         raise ValueError(
             f"{unlisted[0]} is not listed in {root / MANIFEST}: add a row for it, or load that manifest itself to leave it out"
         )
@@ -359,7 +360,7 @@ def folder(
             )
         data = manifest_dataset(manifest, fps)
         if root.is_dir():
-            _check_all_listed(root, data.tracklets)
+            _check_all_listed(root)
         return data
     tree = _checked_tree(root, None if masks is None else existing(masks))
     found = _by_folders(tree) if pattern is None else _by_pattern(tree, pattern)
@@ -384,11 +385,11 @@ def read_entries(
     path = existing(path)
     if path.is_file():
         if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-            return read_manifest(path, fps)
+            return read_manifest(path, fps, unreadable)
         return [StoredTracklet(source_of(path), fps=fps)]
     if (path / MANIFEST).is_file():
-        tracklets = read_manifest(path / MANIFEST, fps)
-        _check_all_listed(path, tracklets)
+        tracklets = read_manifest(path / MANIFEST, fps, unreadable)
+        _check_all_listed(path, unreadable)
         return tracklets
     tree = _checked_tree(path, None, checked=unreadable is None)
     tree.check_folders()

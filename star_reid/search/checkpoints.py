@@ -29,7 +29,7 @@ from ..util.writing import open_private, sweep_partials
 def checkpoint_key(recording: Recording, settings: str) -> str:
     "A name for the boxes that a detector with these `settings` finds in a `recording`."
     made_by = f"{code_version()} {recording.numbers} {settings}"
-    return digest_of([made_by.encode(), *(recording.files or [recording.path])])
+    return digest_of([made_by.encode(), recording.origin.digests.tobytes()])
 
 # %% ../../nbs/search/checkpoints.ipynb #cc45dbea
 _DEPTH = 4  # of references that are followed

@@ -42,26 +42,26 @@ def overlaps_along(new: Trail, old: Trail) -> tuple[np.ndarray, np.ndarray]:
 # %% ../../nbs/search/succession.ipynb #0556e1c3
 BOXED_TWICE = 0.5  # an IoU
 _FEWEST = 3  # frames, in which two tracks must agree to be one person
-_HALF = 0.5
+_HALF, _A_QUARTER = 0.5, 0.25
 
 
 class Agreement(NamedTuple):
-    "The number of `frames` in which two trails agree, as a share of the frames `in_common`, `of_new` and `of_old`."
+    """How a new trail agrees with an old one.
+
+    frames: in how many they surely show one person; then that as a share of those `in_common`, `of_new` and `of_old`.
+    shows_them: whether the new one may show the old one's person for more than a moment, even if it also shows another.
+    """
 
     frames: int
     in_common: float
     of_new: float
     of_old: float
+    shows_them: bool
 
     @property
     def is_heir(self) -> bool:
         "Whether the new track is the old one again, or a piece of it, or the old one continued."
         return self.in_common >= _HALF and max(self.of_new, self.of_old) >= _HALF
-
-    @property
-    def shows_them(self) -> bool:
-        "Whether the new track shows the old one's person for more than a moment, even if it also shows another."
-        return self.is_heir or (self.frames >= _FEWEST and max(self.in_common, self.of_new * 2) >= _HALF)
 
 
 def _meetings(
@@ -89,8 +89,11 @@ def agreements(new: Sequence[Trail], old: Sequence[Trail]) -> list[dict[int, Agr
     found: list[dict[int, Agreement]] = [{} for _ in new]
     for (i, j), (within, iou) in meetings.items():
         times = new[i].frames[within] - old[j].frames[0]
-        is_chosen = (iou == best_of_old[j][times]) | (iou >= BOXED_TWICE)
-        frames = int(np.sum((iou >= SAME_BOX) & (iou == best_of_new[i][within]) & is_chosen))
-        share, covered = frames / len(within), (times[-1] - times[0] + 1) / len(best_of_old[j])
-        found[i][j] = Agreement(frames, share, frames / len(new[i].frames), share * covered)
+        is_nearest = (iou >= SAME_BOX) & (iou == best_of_new[i][within])
+        sure = int(np.sum(is_nearest & ((iou == best_of_old[j][times]) | (iou >= BOXED_TWICE))))
+        length, near = len(new[i].frames), int(is_nearest.sum())
+        fewest = min(_FEWEST, length, len(old[j].frames))
+        shows_them = near >= max(fewest, min(_HALF * len(within), _A_QUARTER * length))
+        share, covered = sure / len(within), (times[-1] - times[0] + 1) / len(best_of_old[j])
+        found[i][j] = Agreement(sure, share, sure / length, share * covered, shows_them)
     return found
