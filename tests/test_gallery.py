@@ -344,7 +344,7 @@ def test_a_changed_byte_is_noticed_or_changes_nothing(saved, model):
 
     described, whole = model.describe(QUERIES[:1]), np.frombuffer(saved.read_bytes(), np.uint8)
     expected, rng, noticed = contents(), np.random.default_rng(0), 0
-    pages = [start + np.flatnonzero(page) for start, page in zip(count(0, 16_384), whole.reshape(-1, 16_384))]
+    pages = [start + np.flatnonzero(page) for start, page in zip(count(0, 4096), whole.reshape(-1, 4096))]
     for at in np.concatenate([rng.choice(used, 4) for used in pages if len(used)]):
         changed = whole.copy()
         changed[at] ^= 1 << rng.integers(8)

@@ -10,6 +10,7 @@ import atexit
 import gc
 import math
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -283,11 +284,12 @@ def _searched(model: str | None, query: str, path: str, options: dict[str, Any])
 _OBJECTS = 200_000  # that are made between two collections; Python's own figure is 700 or 2,000
 
 
-def _collect_garbage_less_often() -> None:
+def _start_quickly() -> None:
     # If scikit-learn is loaded, a program has called the command, and its settings are left alone.
     if "sklearn" not in sys.modules:
         gc.set_threshold(_OBJECTS)
         atexit.register(gc.freeze)
+        import_module("scipy.stats")
 
 # %% ../../nbs/commands/searching.ipynb #5be53592
 @click.command()
@@ -318,22 +320,24 @@ def search(
         raise click.UsageError("give QUERY and GALLERY, after a MODEL if you have one")
     inputs = [*paths, *options["boxes"], options["query_boxes"], options["detector"]]
     html = html and check_output(html, PAGE, inputs)
-    _collect_garbage_less_often()
+    _start_quickly()
     from star_reid.commands.printing import printed
     from star_reid.search.entries import SIGHTING_COLUMNS
-    from star_reid.search.gallery import COLUMNS, records
+    from star_reid.search.gallery import COLUMNS, records, steady
 
     judging = {} if false_alarms is None else dict(false_alarms=false_alarms)
     with workers(scheduler):
         gallery, queries = _searched(paths[0] if len(paths) == 3 else None, paths[-2], paths[-1], options)
         if not queries:
             raise ValueError(f"there is nobody to look for in {paths[-2]}")
-        matches = gallery.matches(queries, top, crops=True, **judging)  # they have been checked
-    rows = records(gallery, [query.name for query in queries], matches, gallery.has_sightings)
-    click.echo(printed(form, COLUMNS + SIGHTING_COLUMNS if gallery.has_sightings else COLUMNS, rows))
+        with steady(gallery):
+            matches = gallery.matches(queries, top, crops=True, **judging)  # they have been checked
+            columns = COLUMNS + SIGHTING_COLUMNS if gallery.has_sightings else COLUMNS
+            rows = records(gallery, [query.name for query in queries], matches, gallery.has_sightings)
+            if html:
+                from star_reid.explore.review.search_pages import gallery_page
+
+                write_text(html, gallery_page(gallery, queries, matches))
+    click.echo(printed(form, columns, rows))
     if not rows:
         click.echo(f"There is nobody to match in {paths[-1]}", err=True)
-    if html:
-        from star_reid.explore.review.search_pages import gallery_page
-
-        write_text(html, gallery_page(gallery, queries, matches))

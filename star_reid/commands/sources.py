@@ -23,7 +23,7 @@ from ..data.recordings import Recording, frame_of
 from ..data.tracklets import Tracklet
 from ..search.describing import Addition, Holder
 from ..search.entries import Entry, WholeScene, box_track, check_crop
-from ..search.gallery import Gallery
+from ..search.gallery import Gallery, gallery_at
 from ..search.gallery_files import GalleryFile, has_gallery
 from ..search.indexing import Scene, footage_in, indexed
 from ..search.plans import Change
@@ -49,9 +49,9 @@ def open_gallery(saved: Path | None, model: str | None, given: dict[str, Any], d
     if saved is None:
         gallery = Gallery(_named_model(model or "ready", given), shared=False)
     elif model is None:
-        gallery = sr.load_gallery(saved, **given)
+        gallery = gallery_at(saved, None, given, in_place=True)
     else:
-        gallery = sr.load_gallery(saved, _named_model(model, given))
+        gallery = gallery_at(saved, _named_model(model, given), {}, in_place=True)
     _set_device(gallery.model, device)
     return gallery
 
@@ -266,7 +266,8 @@ def queries_in_scene(
     query: str, asking: Asking, reading: Reading, gallery: Gallery
 ) -> Sequence[Tracklet | Entry]:
     "The chosen tracks of the scene `query`: the `gallery`'s own if it has them, and otherwise found."
-    tracks: list[Any] = tracks_from(gallery.database, query)
+    with gallery.database.transaction(writes=False):
+        tracks: list[Any] = tracks_from(gallery.database, query)
     if not tracks and not reading.finds:
         raise ValueError(
             f"the gallery has no tracks of {existing(query)}: pass --query-boxes FILE with its boxes, or --find to find its people"

@@ -110,7 +110,6 @@ def _from_bytes(stored: bytes) -> dict[str, Any]:
     return frames_in(np.frombuffer(stored, "<f8").reshape(-1, 6))
 
 # %% ../../nbs/search/database.ipynb #f220bb68
-_PAGE = 16_384  # bytes
 _OF_THE_SYSTEM = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")
 
 
@@ -129,7 +128,7 @@ class Tables:
                 place, 1, isolation_level=None, check_same_thread=False, uri=True
             )
         self.close = weakref.finalize(self, self.connection.close)
-        for setting in (f"page_size = {_PAGE}", "secure_delete = ON", "trusted_schema = OFF"):
+        for setting in ("secure_delete = ON", "trusted_schema = OFF", f"mmap_size = {2**31}"):
             self.query(f"PRAGMA {setting}")
         if path is None:
             self.create()
@@ -265,7 +264,7 @@ class Database(Tables):
 
     def __init__(self, path: Path | None = None, name: Any = None) -> None:
         super().__init__(path, name)
-        self.move: Move | None = None  # one that the stored entries do not show yet
+        self.move: Move | None = None  # one that the rows do not show yet
         self.tally: Counter[str] = Counter()
         self.inserted: dict[int, Row] = {}  # these two tell of the last transaction
         self.deleted: list[int] = []
@@ -325,7 +324,8 @@ class Database(Tables):
                 copies=tuple(told["copies"]),
             )
             known = dict(key=key, camera=self._label("cameras", camera), overwritten=bool(overwritten), id=id)
-            self._recordings[id] = Recorded(json.loads(path), np.frombuffer(digests, "<u4"), **known | told)
+            recording = Recorded(json.loads(path), np.frombuffer(digests, "<u4"), **known | told)
+            self._recordings[id] = self.move.recording(recording) if self.move else recording
         return self._recordings[id]
 
     def recordings(self, where: str = "1", *values: Any) -> list[Recorded]:
@@ -390,6 +390,10 @@ class Database(Tables):
         ids = sorted(self.inserted)
         rows, self.inserted = [self.inserted[id] for id in ids], {}
         return ids, blocks_from(rows)
+
+    def ids(self) -> np.ndarray:
+        "The id of each entry, rising."
+        return np.sort(np.array(self.query("SELECT id FROM tracks INDEXED BY tracks_recording"), int).ravel())
 
     def count(self) -> int:
         return self.query("SELECT count(*) FROM tracks")[0][0]
@@ -464,17 +468,15 @@ class Database(Tables):
     # Moves
 
     def follow(self, folder: Path) -> None:
-        "Take `folder` as the gallery's home. The recordings' rows show that at once, and the entries' after `settle`."
+        "Take `folder` as the gallery's home. Entries and recordings show that at once, and their rows after `settle`."
         old = self.facts().get("home")
-        if old not in (None, str(folder)):
-            self.move = Move(old, str(folder))
-            for recording in self.recordings():
-                self.put_recording(self.move.recording(recording))
-        self.state(home=str(folder))
+        self.move = None if old in (None, str(folder)) else Move(old, str(folder))
 
     def settle(self) -> None:
         if self.move:
             with self._lock:
-                moved, self.move = self.entries("source IS NOT NULL"), None
-                for entry in moved:
+                recordings, entries, self.move = self.recordings(), self.entries("source NOT NULL"), None
+                for recording in recordings:
+                    self.put_recording(recording)
+                for entry in entries:
                     self.update(entry)

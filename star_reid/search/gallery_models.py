@@ -8,10 +8,12 @@ __all__ = ['own_copy', 'StoredModel', 'stored_model', 'is_same_model', 'model_of
 # %% ../../nbs/search/gallery_models.ipynb #fbe7c9f2
 import copy
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -43,32 +45,57 @@ def own_copy(model: Any, shared: bool = True) -> Method:
 _PIECE = 2**20  # bytes
 
 
+class _Pieces(io.RawIOBase):
+    "The pieces in a `table`, each under its offset, as one file to read."
+
+    def __init__(self, tables: Tables, table: str) -> None:
+        self._tables, self._table, self._at = tables, table, 0
+        self._size = tables.query(f"SELECT ifnull(max(id + length(bytes)), 0) FROM {table}")[0][0]
+        self._start, self._piece = -1, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        start, within = self._at - self._at % _PIECE, self._at % _PIECE
+        if start != self._start:
+            found = self._tables.query(f"SELECT bytes FROM {self._table} WHERE id = ?", start)
+            self._start, self._piece = start, found[0][0] if found else b""
+        part = memoryview(self._piece)[within : within + len(buffer)]
+        buffer[: len(part)] = part
+        self._at += len(part)
+        return len(part)
+
+
 class StoredModel(NamedTuple):
-    "What a gallery's facts have `told` of its model, and the bytes of an `archive` with its arrays."
+    "What a gallery's facts have `told` of its model, and a way to `open` an archive with its arrays."
 
     told: dict[str, Any]
-    archive: bytes
+    open: Callable[[], BinaryIO]
 
     @classmethod
     def of_arrays(cls, told: dict[str, Any], arrays: dict[str, Any], path: Path) -> "StoredModel":
         pack(file := io.BytesIO(), arrays, path)
-        return cls(told, file.getvalue())
+        return cls(told, partial(io.BytesIO, file.getvalue()))
 
     @classmethod
-    def read(cls, tables: Tables, told: dict[str, Any], table: str = "model") -> "StoredModel":
-        pieces = tables.query(f"SELECT CAST(bytes AS BLOB) FROM {table} ORDER BY id")
-        return cls(told, b"".join(piece or b"" for (piece,) in pieces))
+    def read(cls, tables: Tables, table: str = "model") -> "StoredModel":
+        return cls(tables.facts()["model"], lambda: io.BufferedReader(_Pieces(tables, table)))
 
     def write(self, tables: Tables) -> None:
         tables.query("DELETE FROM model")
-        starts = range(0, len(self.archive), _PIECE)
-        tables.insert_many("model", 2, ((at, self.archive[at : at + _PIECE]) for at in starts))
+        tables.insert_many("model", 2, zip(count(0, _PIECE), iter(partial(self.open().read, _PIECE), b"")))
         tables.state(model=self.told)
 
-    @contextmanager
-    def opened(self, path: Path) -> Iterator[Archive]:
-        with open_archive(path, inside=io.BytesIO(self.archive)) as archive:
-            yield archive
+    def opened(self, path: Path) -> AbstractContextManager[Archive]:
+        return open_archive(path, inside=self.open())
 
 
 def _answer(model: Any) -> np.ndarray:

@@ -28,7 +28,9 @@ def _resolved(source: Any) -> str:
 def recordings_from(database: Database, source: Any) -> list[Recorded]:
     "The recording at the path `source`. If there is none, those that were there until they were overwritten or copied."
     path = _resolved(source)
-    return recordings_at(database, path) or [r for r in database.recordings() if path in (r.path, *r.copies)]
+    found = [] if database.move else recordings_at(database, path)
+    found = found or [r for r in database.recordings() if path in (r.path, *r.copies)]
+    return [r for r in found if r.path == path and not r.overwritten] or found
 
 
 def tracks_from(database: Database, footage: Any) -> list[Entry]:
