@@ -1,6 +1,7 @@
 """Someone who is removed stays out, and leaves no picture, descriptor or name behind."""
 
 import json
+import re
 import shutil
 from itertools import permutations
 from pathlib import Path
@@ -201,19 +202,18 @@ def test_forget_refuses(site, words, said):
     )
 
 
-def test_no_old_copy_of_a_row_stays_in_a_large_gallery(streets):
-    rng, model = np.random.default_rng(0), sr.load_model(streets[0].video.with_name("a.model"))
-    stills = [sr.Tracklet(rng.integers(256, size=(8, 4, 3), dtype=np.uint8), name=str(n)) for n in range(300)]
+def test_no_old_copy_of_a_row_stays_in_a_large_gallery(tmp_path):
+    """SQLite's own overwriting misses a few rows in a thousand, which it had moved between pages."""
+    rng, pixel = np.random.default_rng(0), np.zeros((4, 2, 3), np.uint8)
+    model = sr.TAPR(n_segments=1, masks="none").fit(sr.load_dataset("walkers", n_people=4, n_frames=1))
+    stills = [sr.Tracklet(pixel, name=rng.bytes(8).hex() + "-" * rng.integers(700)) for _ in range(1500)]
     gallery = sr.Gallery(model).add(stills)
-    gallery.save("g")
-    while len(gallery) > 100:
-        gone = [gallery[g] for g in rng.choice(len(gallery), 50, replace=False)]
-        traces = [entry.key.encode() + entry.key.encode() for entry in gone] + [
-            e.jpeg[-100:-50] for e in gone
-        ]
-        assert held(traces, "g")
-        gallery.remove(gone).save("g")
-        assert not held(traces, "g")
+    gallery.save(path := tmp_path / "g")
+    while len(gallery) > 300:
+        gone = [gallery[g] for g in rng.choice(len(gallery), 150, replace=False)]
+        gallery.remove(gone).save(path)
+        left = set(re.findall(rb'"name": "(\w{16})', path.read_bytes()))
+        assert left == {entry.name[:16].encode() for entry in gallery}
 
 
 def test_removals_and_names_pass_between_real_detectors(research):

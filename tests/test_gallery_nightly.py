@@ -17,6 +17,7 @@ from PIL import Image
 
 import star_reid as sr
 from star_reid.data import tracks as cutting
+from star_reid.data.scenes import scene
 from star_reid.explore.review.marks import Marks
 from star_reid.explore.review.reviews import Review
 from star_reid.search import detectors, finding
@@ -510,3 +511,19 @@ def test_a_better_default_detector_makes_tracks_out_of_date(streets, monkeypatch
         said.append(index("door.mp4", "--find", how=None))
     assert ["up to date" in each for each in said] == [False, True, False, True, True]
     assert seen() == of("door.mp4")
+
+
+@pytest.mark.parametrize("removed", [[0], [0, 1]])
+def test_a_recording_that_was_made_again_with_more_frames(streets, removed):
+    scene("door.mp4", people=3, fps=FPS, spacing=4, seconds=8)
+    index("door.mp4", how="background")
+    sr.load_gallery("g").name(1, "Bo").remove(removed).save("g")
+    scene("door.mp4", people=3, fps=FPS, spacing=4)
+    index("door.mp4", how="background")
+    assert seen() == of("door.mp4", {3: None} | ({} if 1 in removed else {2: "Bo"}))
+
+
+def test_prune_leaves_a_file_that_cannot_be_read_just_now(streets):
+    index(streets[0].record("door.mp4"), streets[1].record("yard.mp4"))
+    Path("door.mp4").write_bytes(Path("door.mp4").read_bytes()[:9000])  # it is being copied back
+    assert "up to date: 6" in index("yard.mp4", "--prune")

@@ -122,7 +122,7 @@ def _confirmed(files: Sequence[Any], keys: set[str]) -> set[str]:
 def _erase(path: Path, change: Any, marks: Sequence[Any], keys: set[str]) -> None:
     "Clear `keys` from the `marks`, then the cache, and then make the `change` to the gallery."
     from star_reid.search.checkpoints import clear_cache
-    from star_reid.search.gallery_files import writing
+    from star_reid.search.gallery_files import reading, writing
 
     dropped, in_use = sum(file.forget(keys) for file in marks), clear_cache()
     with writing(path) as database:
@@ -131,6 +131,11 @@ def _erase(path: Path, change: Any, marks: Sequence[Any], keys: set[str]) -> Non
         f"Forgot {database.tally['gone']:,} entries and {dropped:,} marks, and cleared the cache.", err=True
     )
     click.echo("The footage, box files, pages, exports and any backups are as they were.", err=True)
+    with reading(path) as after:
+        if after.facts().get("needs_vacuum"):
+            raise ValueError(
+                f"the free pages of {path} could not be cleared: make room, and index or save it again"
+            )
     if in_use:
         raise ValueError(
             f"a running job kept {in_use:,} files in the cache: run star-reid cache --clear when it has ended"

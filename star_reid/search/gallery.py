@@ -142,7 +142,7 @@ class Gallery(Sequence[Entry]):
     @property
     def has_sightings(self) -> bool:
         "Whether any entry was cut from a scene."
-        return bool(self.database.query("SELECT 1 FROM tracks WHERE recording NOT NULL LIMIT 1"))
+        return bool(self.database.query("SELECT 1 FROM tracks WHERE recording > 0 LIMIT 1"))
 
     def position(self, entry: Entry) -> int:
         "Where `entry` stands in the gallery."

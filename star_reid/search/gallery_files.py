@@ -11,6 +11,7 @@ import hashlib
 import os
 import time
 import uuid
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -213,6 +214,18 @@ def _connected(path: Path) -> Database:
     return database
 
 
+def _vacuum(database: Database) -> None:
+    try:
+        database.query("VACUUM")
+        database.query("DELETE FROM facts WHERE name = 'needs_vacuum'")
+    except OSError as error:  # the change itself has been made
+        warnings.warn(
+            f"traces of what was removed may stay in the file until its next change ({error}). Clearing them needs"
+            " as much free room as the file takes, both beside it and in the temporary folder",
+            stacklevel=2,
+        )
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Database]:
     "The gallery's file `path`, in a transaction for which other programs wait."
@@ -230,8 +243,7 @@ def writing(path: Path) -> Iterator[Database]:
                 database.state(changed=time.time())
             needs_vacuum = database.facts().get("needs_vacuum")
         if needs_vacuum:
-            database.query("VACUUM")
-            database.query("DELETE FROM facts WHERE name = 'needs_vacuum'")
+            _vacuum(database)
 
 
 def _begin(database: Database, stored: StoredModel, shelf: Shelf) -> str:

@@ -16,6 +16,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from ..data.clocks import STATED, default_camera
 from ..data.files import listing
 from ..data.identities import frames_of
@@ -96,7 +98,15 @@ def suspects(database: Database, origin: Origin) -> dict[Recorded, list[Entry]]:
     if recording_of(database, origin):
         return {}
     moved = [r for r in database.recordings("opening IS NULL") if _may_have_moved(r, Path(origin.path))]
-    return {r: database.tracks_of(r) for r in [*recordings_at(database, origin.path), *moved]}
+    last_here = database.recordings(
+        "id = (SELECT max(id) FROM recordings WHERE path = ?)", as_json(origin.path)
+    )
+    return {r: database.tracks_of(r) for r in [*recordings_at(database, origin.path), *last_here, *moved]}
+
+
+def _begins_alike(origin: Origin, recording: Recorded) -> bool:
+    half = (len(recording.digests) + 1) // 2
+    return np.array_equal(origin.digests[:half], recording.digests[:half])
 
 
 def recognised(origin: Origin, candidates: dict[Recorded, list[Entry]]) -> Recorded | None:
@@ -107,7 +117,9 @@ def recognised(origin: Origin, candidates: dict[Recorded, list[Entry]]) -> Recor
         starts = [each.start for each in (recording, origin) if each.start and each.start.how != STATED]
         if len(starts) == 2 and starts[0].how == starts[1].how and starts[0].time != starts[1].time:
             continue
-        if (whole or not len(recording.digests)) and all(found_in(origin.path, track) for track in whole):
+        if (whole or _begins_alike(origin, recording)) and all(
+            found_in(origin.path, track) for track in whole
+        ):
             return recording
     return None
 
@@ -158,9 +170,11 @@ def relinked(recording: Recorded, has_rival: bool = False) -> Recorded:
     if path := whereabouts(recording):
         copies = tuple(copy for copy in recording.copies if copy != path)
         return replace(recording, path=path, copies=copies, overwritten=False)
-    return replace(
-        recording, overwritten=recording.overwritten or has_rival or os.path.exists(recording.path)
-    )
+    with suppress(*_UNREADABLE):  # a file that cannot be read just now may still be this recording
+        has_rival = has_rival or not _origin_at(
+            recording.path, glance(frames_of(Path(recording.path)))
+        ).is_same(recording)
+    return replace(recording, overwritten=recording.overwritten or has_rival)
 
 
 def take_in(database: Database, origin: Origin, known_as: Recorded | None = None) -> Recorded:
