@@ -17,6 +17,7 @@ website:
           - docs/files.md
           - docs/video.md
           - docs/search.md
+          - docs/keeping.md
           - docs/search-lab.md
           - docs/training.md
           - docs/tuning.md

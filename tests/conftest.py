@@ -26,7 +26,8 @@ QUICK = {
         "test_models_of_two_frames",
         "test_models_of_format_2",
         "test_models_of_format_3",
-        "test_stored_galleries",
+        "test_galleries_of_format_1",
+        "test_a_gallery_of_format_2_opens_whole_and_keeps_its_word",
     ],
     "test_finding.py": [  # whole scenes
         "test_a_det_file_with_every_third_frame",

@@ -20,10 +20,10 @@ OTHERS = """evaluation.metrics:Scores search.entries:Entry search.likely:likely 
 search.box_files:write_boxes vision.networks:folder_of vision.networks:fast_dtype data.scenes:scene"""
 MEMBERS = {  # the methods and properties that are meant for users
     "Dataset": "validation for_training splits pick",
-    "Entry": "portrait footage tracklet",
+    "Entry": "portrait footage start identified tracklet",
     "FrameDescriptor": "__call__ layout",
     "Fusion": "pipeline",
-    "Gallery": "add search matches distances groups remove save",
+    "Gallery": "add search matches distances groups select name remove save",
     "Pipeline": "fit distances describe describe_with_notes score transform save",
     "Pooling": "__call__",
     "Selector": "__call__",

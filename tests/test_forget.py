@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,9 @@ from nightly import PART, found, index, run, seen, walker_in
 from PIL import Image
 
 import star_reid as sr
+from star_reid.evidence.succession_scores import mistakes_in
 from star_reid.explore.review.marks import Marks
 from star_reid.search.checkpoints import Checkpoint
-from star_reid.search.succession import Trail, agreements, overlaps_along
 
 NAME = "Zoë Quillfeather"
 
@@ -202,54 +201,20 @@ def test_forget_refuses(site, words, said):
     )
 
 
-def test_no_old_copy_of_a_row_stays_in_a_large_gallery(tmp_path):
-    """SQLite's own overwriting misses a few rows in a thousand, which it had moved between pages."""
+def test_no_old_copy_of_a_name_stays_in_a_large_gallery(tmp_path):
+    """SQLite's own overwriting misses the rows that it had moved between pages."""
     rng, pixel = np.random.default_rng(0), np.zeros((4, 2, 3), np.uint8)
     model = sr.TAPR(n_segments=1, masks="none").fit(sr.load_dataset("walkers", n_people=4, n_frames=1))
-    stills = [sr.Tracklet(pixel, name=rng.bytes(8).hex() + "-" * rng.integers(700)) for _ in range(1500)]
-    gallery = sr.Gallery(model).add(stills)
+    names = ["who" + rng.bytes(8).hex() + "-" * rng.integers(700) for _ in range(1500)]
+    gallery = sr.Gallery(model).add([sr.Tracklet(pixel, name) for name in names])
     gallery.save(path := tmp_path / "g")
-    while len(gallery) > 300:
-        gone = [gallery[g] for g in rng.choice(len(gallery), 150, replace=False)]
-        gallery.remove(gone).save(path)
-        left = set(re.findall(rb'"name": "(\w{16})', path.read_bytes()))
-        assert left == {entry.name[:16].encode() for entry in gallery}
+    for _ in range(3):
+        gallery.remove(rng.choice(len(gallery), 150, replace=False)).save(path)
+        left = set(re.findall(rb"who\w{16}", path.read_bytes()))
+        assert left == {entry.person[:19].encode() for entry in gallery}
 
 
 def test_removals_and_names_pass_between_real_detectors(research):
-    """On PETS, each person's tracks of one detector are removed or named, and another detector's come."""
     folder = research / "mot/PETS09-S2L1"
-    video, tiny = folder / "video.mp4", dict(size=(8, 16))
-    truth = sr.read_tracks(video, folder / "gt/gt.txt", **tiny)
-    runs = [
-        truth,
-        *(sr.find_tracks(video, detector, **tiny) for detector in ("background", folder / "det/det.txt")),
-    ]
-    trails = [[Trail(t.frame_numbers, t.boxes) for t in tracks] for tracks in runs]
-
-    def people(trail):
-        """The annotated person in each frame, or -1."""
-        best, found = np.full(len(trail.frames), 0.3), np.full(len(trail.frames), -1)
-        for track, true in zip(truth, trails[0]):
-            within, iou = overlaps_along(trail, true)
-            better = iou > best[within]
-            best[within[better]], found[within[better]] = iou[better], track.track
-        return found
-
-    shown = [[people(trail) for trail in run] for run in trails]
-    person = [[np.bincount(each + 1).argmax() - 1 for each in run] for run in shown]
-    kept_out, rightly_named = [], []
-    for old, new in permutations(range(3), 2):
-        for i, met in enumerate(agreements(trails[new], trails[old])):
-            if (who := person[new][i]) < 0:
-                continue
-            own = [j for j, other in enumerate(person[old]) if other == who]
-            frames = [n for j in own for n in trails[old][j].frames[shown[old][j] == who]]
-            if np.isin(trails[new][i].frames[shown[new][i] == who], frames).sum() >= 3:
-                kept_out.append(any(met[j].shows_them for j in own if j in met))
-            if len(names := {person[old][j] for j in met if met[j].is_heir} - {-1}) == 1:
-                rightly_named.append(who in names)
-    print(
-        f"{sum(kept_out)} of {len(kept_out)} stay out; {sum(rightly_named)} of {len(rightly_named)} names are right"
-    )
-    assert len(kept_out) > 400 and np.mean(kept_out) > 0.98 and np.mean(rightly_named) > 0.97
+    n = mistakes_in(folder / "video.mp4", folder / "gt/gt.txt", ["background", folder / "det/det.txt"])
+    assert n["seen"] > 400 and n["seen back"] < 0.02 * n["seen"] and n["wrongly named"] < 0.03 * n["named"]

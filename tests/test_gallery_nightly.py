@@ -489,6 +489,7 @@ def test_index_keeps_crops_no_larger_than_the_model_needs(streets, monkeypatch):
     assert kept == [(128, 64, 3)] * 4
     gallery, whole = sr.load_gallery("g"), sr.read_tracks("frames", "frames.csv")
     assert gallery.distances(whole) == pytest.approx(0, abs=1e-4) and len(gallery.add(whole)) == 1
+    assert gallery[0].key == whole[0].fingerprint()  # so marks hold for a gallery of any working size
 
     monkeypatch.setattr(cutting, "MOST_IN_MEMORY", 0)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: type("Usage", (), dict(free=0)))

@@ -109,9 +109,9 @@ def visitor():
     return tracklet
 
 
-@pytest.mark.parametrize("folder", [GALLERIES, "converted", GALLERIES.with_name("galleries-v2")])
+@pytest.mark.parametrize("folder", [GALLERIES, "converted"])
 @pytest.mark.parametrize("name", ["ready", "cdpm"])  # one keeps points, and the other whole descriptors
-def test_stored_galleries(name, folder, tmp_path):
+def test_galleries_of_format_1(name, folder, tmp_path):
     if folder == "converted":
         folder = shutil.copytree(GALLERIES, tmp_path / folder)
         sr.load_gallery(folder / f"{name}.gallery").save(folder / f"{name}.gallery")
@@ -139,3 +139,24 @@ def test_a_gallery_of_format_1_opens_whole_and_grows(tmp_path):
     gallery.add(visitor()).save(tmp_path / "grown.gallery")
     grown = sr.load_gallery(tmp_path / "grown.gallery")
     assert grown.search(grown[-1], top=1).person.tolist() == ["Zoë"]
+
+
+def test_a_gallery_of_format_2_opens_whole_and_keeps_its_word(tmp_path):
+    """It was made in another folder. Track 2 of its video is named, track 3 is removed, and so is one picture."""
+    site = shutil.copytree(GALLERIES.with_name("galleries-v2"), tmp_path / "site")
+    gallery = sr.load_gallery(site / "site.gallery", sr.load_model(FORMAT_3 / "ready.model"))
+    found = gallery.search([visitor(), gallery[0]]).assign(
+        video=lambda t: t.video.str.removeprefix(str(site))
+    )
+    found = pd.read_csv(io.StringIO(found.drop(columns="gallery").to_csv(index=False)))
+    expected = pd.read_csv(site / "site.csv")
+    allowed = 5 * TOLERANCE * np.ptp(expected.distance)
+    np.testing.assert_allclose(found.pop("distance"), expected.pop("distance"), atol=allowed)
+    pd.testing.assert_frame_equal(found, expected)
+
+    before = [(entry.key, entry.person, entry.camera, entry.start) for entry in gallery]
+    assert all(len(entry.tracklet()) for entry in gallery)
+    with pytest.warns(UserWarning, match="2 of the tracklets were left out"):
+        gallery.add(sr.read_tracks(site / "door.mp4", site / "door.csv") + sr.read_entries(site / "crops"))
+    gallery.save(site / "site.gallery")
+    assert [(e.key, e.person, e.camera, e.start) for e in sr.load_gallery(site / "site.gallery")] == before

@@ -23,6 +23,7 @@ RESULTS = {  # each takes the folder of research data
     "deep": "deep.deep_results",
     "deep-choices": "deep.deep_choices",
     "video": "track_scores.finding_results",
+    "succession": "succession_scores.succession_results",
     "judging": "search_scores.judging_page",
 }
 TIMINGS = {

@@ -16,7 +16,7 @@ import numpy as np
 
 from .clocks import default_camera
 from .origins import Origin
-from .tracklets import Images, Tracklet, gather
+from .tracklets import Images, Tracklet, gather, image_bytes
 from ..util.parameters import check_extent
 
 # %% ../../nbs/data/identities.ipynb #47e7c972
@@ -38,6 +38,9 @@ class CutTracklet(Tracklet):
     boxes: np.ndarray
     by_order = False  # whether `frame_numbers` count a folder's files, whatever their names say
     origin: Origin | None = None  # the footage as it was when the track was cut
+    full_size_key: str | None = (
+        None  # if its crops were shrunk to a `size`, the fingerprint that it would have had
+    )
 
     def __init__(
         self,
@@ -86,7 +89,7 @@ class CutTracklet(Tracklet):
         return gather(crops)
 
     def _content(self) -> Iterator[bytes]:
-        return (repr(crop.shape).encode() + crop.tobytes() for crop in self._crops)
+        return map(image_bytes, self._crops)
 
 # %% ../../nbs/data/identities.ipynb #5b4a459c
 def frames_of(footage: Path) -> Path:

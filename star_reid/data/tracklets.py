@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Images', 'Size', 'SIZE', 'gather', 'check_frames', 'check_masks', 'resized', 'resize', 'known', 'label_codes',
-           'check_people', 'Tracklet', 'check_tracklets']
+           'check_people', 'image_bytes', 'Fingerprint', 'Tracklet', 'check_tracklets']
 
 # %% ../../nbs/data/tracklets.ipynb #3e7c4da9
 import hashlib
@@ -113,6 +113,25 @@ def check_people(people: Any, count: int) -> list[Any]:
     return labels
 
 # %% ../../nbs/data/tracklets.ipynb #b281d9c0
+def image_bytes(image: np.ndarray) -> bytes:
+    return repr(image.shape).encode() + image.tobytes()
+
+
+class Fingerprint:
+    "A hash of a frame rate and of some `parts`, to which more can be added."
+
+    def __init__(self, fps: float | None, parts: Iterable[bytes] = ()) -> None:
+        self._digest = hashlib.sha256(repr(fps).encode())
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: bytes) -> None:
+        self._digest.update(len(part).to_bytes(8) + part)
+
+    def __str__(self) -> str:
+        return self._digest.hexdigest()
+
+
 class Tracklet:
     """The frames of one `person` in one `camera`, with optional `masks` and frame rate `fps`.
 
@@ -179,14 +198,11 @@ class Tracklet:
     def _content(self) -> Iterator[bytes]:
         masks = self.masks
         for image in [*self.frames, *([] if masks is None else masks)]:
-            yield repr(image.shape).encode() + image.tobytes()
+            yield image_bytes(image)
 
     def fingerprint(self) -> str:
         "A hash of the pixels, masks and frame rate."
-        digest = hashlib.sha256(repr(self.fps).encode())
-        for part in self._content():
-            digest.update(len(part).to_bytes(8) + part)
-        return digest.hexdigest()
+        return str(Fingerprint(self.fps, self._content()))
 
     def first_frame(self) -> np.ndarray:
         return next(self.each_frame())

@@ -280,6 +280,7 @@ def entry_of(tracklet: Tracklet) -> Entry:
     record: dict[str, Any] = dict(
         fingerprint=key, stated=frozenset(stated), came_as=person if "person" in stated else None
     )
+    key = getattr(tracklet, "full_size_key", None) or key
     return Entry(key, jpeg.getvalue(), str(tracklet.name), person, camera, fps, **_origin(tracklet) | record)
 
 # %% ../../nbs/search/entries.ipynb #3662d1e9
