@@ -3,17 +3,22 @@
 import json
 import re
 import shutil
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
-from nightly import PART, found, index, run, seen, walker_in
+from nightly import FPS, PART, found, index, run, seen, walker_in
 from PIL import Image
 
 import star_reid as sr
 from star_reid.evidence.succession_scores import mistakes_in
 from star_reid.explore.review.marks import Marks
 from star_reid.search.checkpoints import Checkpoint
+from star_reid.search.entries import Cut, portrait_number
+from star_reid.search.gallery_files import writing
 
 NAME = "Zoë Quillfeather"
 
@@ -95,9 +100,12 @@ def test_removed_pictures_stay_out(streets, footage, write_frames):
 def test_a_whole_video_is_removed(streets):
     index(streets[0].record("door.mp4"))
     gallery = sr.load_gallery("g").remove(source="door.mp4")
+    assert len(gallery.add(sr.find_tracks("door.mp4", "background"))) == 3  # its tracks are swapped
     gallery.save("g")
+    assert [entry.key for entry in sr.load_gallery("g")] == [entry.key for entry in gallery]
+
+    gallery.remove(source="door.mp4").save("g")
     assert "Skipped door.mp4" in index("door.mp4", how="background") and seen() == {}
-    assert len(gallery.add(sr.find_tracks("door.mp4", "background"))) == 3
     assert "3 entries" in index("door.mp4", "--restore")
 
 
@@ -218,3 +226,112 @@ def test_removals_and_names_pass_between_real_detectors(research):
     folder = research / "mot/PETS09-S2L1"
     n = mistakes_in(folder / "video.mp4", folder / "gt/gt.txt", ["background", folder / "det/det.txt"])
     assert n["seen"] > 400 and n["seen back"] < 0.02 * n["seen"] and n["wrongly named"] < 0.03 * n["named"]
+
+
+def test_a_removal_holds_in_a_folder_that_drops_its_oldest_frames(streets):
+    with av.open(streets[0].video) as video:
+        frames = [frame.to_image() for frame in video.decode()]
+    Path("cam").mkdir()
+    for n, frame in enumerate(frames[:60], 1):
+        frame.save(f"cam/{n:04}.jpg")
+    index("cam", "--fps", FPS, how="background")
+    sr.load_gallery("g").name(0, "Ann").remove(2).save("g")
+    for n in range(1, 36):
+        Path(f"cam/{n:04}.jpg").unlink()
+    for n, frame in enumerate(frames[60:], 61):
+        frame.save(f"cam/{n:04}.jpg")
+    assert "Left out 1" in index("cam", "--fps", FPS, "--prune", how="background")
+    assert [(entry.person, entry.footage.name) for entry in sr.load_gallery("g")].count(("Ann", "cam")) == 1
+    assert len(sr.load_gallery("g")) == 2
+
+
+def test_a_removal_holds_when_the_video_is_damaged_or_put_in_another_container(streets):
+    index(streets[0].record("door.ts"), how="background")
+    gallery = sr.load_gallery("g")
+    gallery.name(1, "Bo").remove(0).save("g")
+    with av.open("door.ts") as container:
+        key = [p for p in container.demux() if p.is_keyframe][portrait_number(gallery[0]) // FPS - 1]
+    whole = Path("door.ts").read_bytes()
+    Path("door.ts").write_bytes(whole[: key.pos + 376] + whole[key.pos + 188 * 12 :])
+    index("door.ts", how="background", fails=True)
+    gallery = sr.load_gallery("g")
+    gallery.remove([entry for entry in gallery if len(entry.boxes) <= FPS]).save(
+        "g"
+    )  # smears that seem to move
+    assert seen() == {("door.ts", 2): "Bo", ("door.ts", 3): None}
+
+    index(streets[1].record("yard.ts"))
+    run("forget", "g", "--video", "yard.ts", "--track", 1, "--yes")
+    assert "up to date" in index(streets[1].record("yard.mp4"))
+    Path("yard.ts").unlink()
+    index("yard.mp4")
+    assert [key for key in sorted(seen()) if "yard" in key[0]] == [("yard.mp4", 2), ("yard.mp4", 3)]
+
+
+def test_forget_reaches_earlier_recordings_of_one_name(streets):
+    index(streets[0].record("door.mp4"))
+    Path("door.mp4").rename("door.1.mp4")
+    run("forget", "g", "--video", "door.1.mp4", "--track", 1, "--yes")
+    for n in (1, 2):
+        index(streets[n].record("door.mp4"))
+    assert "several recordings" in run("forget", "g", "--video", "door.mp4", "--track", 3, "--yes").stdout
+    run("forget", "g", "--entry", sr.load_gallery("g")[2].name, "--yes")
+    assert [(Path(e.source or "-").name, e.track) for e in sr.load_gallery("g")] == [
+        *[("door.1.mp4", 2), ("door.1.mp4", 3), ("-", 2), ("-", 3), ("door.mp4", 1), ("door.mp4", 2)]
+    ]
+    run("forget", "g", "--video", "door.mp4", "--yes")
+    assert set(seen()) == {("door.1.mp4", 2), ("door.1.mp4", 3)}
+    with pytest.warns(UserWarning, match="3 of the tracklets were left out"):
+        assert len(sr.load_gallery("g").add(sr.read_tracks("door.mp4", "door.csv"))) == 2
+
+
+def as_format_1_left_it():
+    """Take from the gallery what format 1 did not keep."""
+    with writing(Path("g")) as database:
+        for recording in database.recordings():
+            unknown = dict(digests=np.zeros(0, np.uint32), glance="", cut=Cut(None, "format 1"))
+            database.put_recording(replace(recording, **unknown))
+        for entry in database.entries():
+            database.update(replace(entry, pictures=b"", cut_at=0))
+
+
+def test_a_removal_from_a_converted_gallery_lasts(streets, footage):
+    index(streets[0].record("door.mp4"), streets[1].record("yard.mp4"))
+    index(footage, how=None)
+    as_format_1_left_it()
+    run("forget", "g", "--video", "door.mp4", "--yes")
+    run("forget", "g", "--person", "p1", "--yes")
+    sr.load_gallery("g").name(0, "Ann").save("g")
+    for suffix in (".mp4", ".csv"):
+        Path("door" + suffix).rename("door.1" + suffix)
+    shutil.copy("who.png", footage / "p1/cam 1/3.png")
+    index(footage, how=None)
+    index(streets[2].record("door.mp4"), "door.1.mp4", "yard.mp4")
+    gallery = sr.load_gallery("g")
+    assert Counter(e.footage.name for e in gallery if e.footage) == {"door.mp4": 3, "yard.mp4": 3}
+    assert len(gallery) == 16 and gallery[0].person == "Ann"
+
+
+def test_forget_takes_copies_of_the_pictures_and_old_marks(streets, footage):
+    (footage / "p1").rename(footage / "Quillfeather")
+    index(
+        footage,
+        footage / "Quillfeather/cam 1",
+        shutil.copytree(footage / "Quillfeather/cam 2", "copy"),
+        how=None,
+    )
+    gallery = sr.load_gallery("g")
+    Marks("marks.json").set("pruned", gallery[0].key, False, dict(pruned=dict(name="/old/Quillfeather/c3")))
+    assert len(gallery) == 16
+    run("forget", "g", "--person", "Quillfeather", "--yes")
+    assert len(sr.load_gallery("g")) == 10 and held([b"Quillfeather"], "g", "marks.json") == set()
+
+
+def test_only_a_gallery_with_no_file_takes_a_removal_back(streets, footage):
+    entries = sr.read_entries(footage)
+    gallery = sr.Gallery(sr.load_model(streets[0].video.with_name("a.model"))).add(entries)
+    assert len(gallery.remove(0).add(entries)) == 12
+    with pytest.warns(UserWarning, match="left out"):
+        assert len(gallery.remove(person="p1").add(entries)) == 10
+        gallery.save("g")
+        assert len(gallery.remove(0).add(entries)) == 9

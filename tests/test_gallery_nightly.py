@@ -528,3 +528,62 @@ def test_prune_leaves_a_file_that_cannot_be_read_just_now(streets):
     index(streets[0].record("door.mp4"), streets[1].record("yard.mp4"))
     Path("door.mp4").write_bytes(Path("door.mp4").read_bytes()[:9000])  # it is being copied back
     assert "up to date: 6" in index("yard.mp4", "--prune")
+
+
+def test_prune_is_not_misled_by_a_camera_s_name_or_a_marker(streets, write_frames):
+    for n, folder in enumerate(["mnt/door/ann", "mnt/door/bo", "mnt/hall/cy", "mnt/hall/di"]):
+        write_frames(Path(folder), sr.walker(n, n_frames=1).frames)
+    index("mnt/door", "mnt/hall", "--camera", "door", "--camera", "hall", how=None)
+    index(streets[0].record("nvr/a.mp4"))
+    shutil.rmtree("mnt/door"), shutil.rmtree("nvr"), Path("nvr").mkdir(), Path("nvr/NOT_MOUNTED").touch()
+    said = index("mnt/door", "mnt/hall", "--prune", how=None, fails=True)
+    assert "up to date: 7" in said and said.count("Kept") == 2 and "mnt/door does not exist" in said
+
+
+def test_a_missing_path_stops_no_other(streets):
+    Path("empty").mkdir()
+    said = index("gone", "empty", streets[0].record("door.mp4"), how="background", fails=True)
+    assert "gone does not exist" in said and "empty holds no" in said and seen() == of("door.mp4")
+
+
+def test_a_moved_recording_that_lost_its_end_is_relinked(streets):
+    index(streets[0].record("new/door.mp4"), streets[1].record("new/yard.mp4"))
+    Path("new/door.mp4").unlink()
+    index(streets[0].record("old/cut.mp4", 60), "--prune")
+    assert seen() == of("cut.mp4") | of("yard.mp4")
+
+
+def test_a_named_camera_outlasts_its_videos(streets):
+    index(streets[0].record("in/cam1.mp4"), "--camera", "front")
+    for suffix in (".mp4", ".csv"):
+        Path("in/cam1" + suffix).rename("monday" + suffix)
+    index("monday.mp4", streets[1].record("in/cam1.mp4"))
+    Path("monday.mp4").unlink(), Path("in/cam1.mp4").unlink()
+    index(streets[2].record("in/other.mp4"), "--prune")
+    index(streets[3].record("in/cam1.1.mp4"))
+    assert cameras() == {"in/other.mp4": str(Path("in/other.mp4").resolve()), "in/cam1.1.mp4": "front"}
+
+
+def test_a_manifest_names_the_cameras_of_scenes(streets):
+    Path("list.csv").write_text(f"path,person,camera\n{streets[0].record('a.mp4', PART)},x,north\n")
+    index("list.csv", how="background")
+    assert cameras() == {"a.mp4": "north"}
+
+
+def test_a_start_is_put_right_in_the_name(streets):
+    index(streets[0].record("20270105_0800.mp4"))
+    Path("20270105_0800.mp4").unlink()
+    assert "09:00:00, by the file's name" in index(streets[0].record("20270105_0900.mp4"))
+
+
+def test_a_name_stays_with_its_pictures(streets, write_frames):
+    for n, folder in enumerate(["crops/t1", "crops/t2"]):
+        write_frames(Path(folder), sr.walker(n, n_frames=2).frames)
+    index("crops", "who.png", how=None)
+    sr.load_gallery("g").name(0, "Ann").name(2, "Bo").save("g")
+    shutil.move("crops", "moved"), shutil.copy("who.png", "moved/t1/3.png")
+    Image.fromarray(sr.walker(9, n_frames=1).frames[0]).save("who.png")
+    index("moved", "who.png", how=None)
+    held = {(entry.person, Path(entry.source or "-").name) for entry in sr.load_gallery("g")}
+    assert held == {("Ann", "t1"), ("t2", "t2"), ("Bo", "-"), (None, "who.png")}
+    assert "3 entries" in index("who.png", "--prune", how=None)

@@ -121,6 +121,10 @@ def _index_scenes(file: Any, scenes: list[Any], restore: bool, problems: list[An
                 f"starts at {recording.start}" if recording.start else "has no known start: --start states it"
             )
             _say(f"{scene.footage} is from the camera {recording.camera}, and {start}")
+            if recording.start and any(
+                track.times is None for track in file.database.tracks_of(recording)[:1]
+            ):
+                _say(f"{scene.footage} has no frame rate, so its tracks have no times: --fps states it")
 
 
 def _outcome(file: Any) -> str:
@@ -323,7 +327,8 @@ def search(
     _start_quickly()
     from star_reid.commands.printing import printed
     from star_reid.search.entries import SIGHTING_COLUMNS
-    from star_reid.search.gallery import COLUMNS, records, steady
+    from star_reid.search.gallery import steady
+    from star_reid.search.match_tables import COLUMNS, records
 
     judging = {} if false_alarms is None else dict(false_alarms=false_alarms)
     with workers(scheduler):

@@ -7,7 +7,8 @@ __all__ = ['READY', 'open_gallery', 'open_file', 'Reading', 'crop_changes', 'fil
 
 # %% ../../nbs/commands/sources.ipynb #7c7eda8d
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,17 @@ def _for_each(values: Sequence[str], paths: Sequence[str], option: str, is_share
     )
 
 
+@contextmanager
+def _noting(unreadable: list[Exception] | None) -> Iterator[None]:
+    "A block that reads one path. If there is a list for its error, the other paths can go on."
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if unreadable is None:
+            raise
+        unreadable.append(error)
+
+
 @dataclass(frozen=True)
 class Reading:
     "The options that say how footage is read."
@@ -106,6 +118,8 @@ class Reading:
         "Refuse options that would have no effect."
         if not self.finds and (self.every, self.min_score) != (None, None):
             raise ValueError("--every and --min-score are for finding people: add --find")
+        if not all(camera.strip() for camera in self.camera):
+            raise ValueError("--camera needs a name")
         if self.box_options and not (self.boxes or query_boxes):
             raise ValueError("--box-option is for reading boxes: add --boxes")
 
@@ -121,25 +135,29 @@ class Reading:
         )
         return Scene(existing(footage), existing(boxes), options)
 
+    def found(self, path: str, unreadable: list[Exception] | None) -> list[Scene]:
+        return [
+            Scene(footage, None, self.finding(), camera)
+            for footage, camera in footage_in(path, unreadable).items()
+        ]
+
     def scenes(self, paths: Sequence[str], unreadable: list[Exception] | None = None) -> list[Scene]:
         "The scenes at `paths`; none if they are crops. `unreadable` is as in `read_entries`."
         if not (self.boxes or self.finds):
             return []
         boxes, starts = _for_each(self.boxes, paths, "--boxes"), _for_each(self.start, paths, "--start")
-        scenes = []
-        for path, file, start, camera in zip(
-            paths, boxes, starts, _for_each(self.camera, paths, "--camera", True)
-        ):
-            found = (
-                [self.boxed(path, file)]
-                if file
-                else [Scene(f, None, self.finding()) for f in footage_in(path, unreadable)]
-            )
+        cameras, scenes = _for_each(self.camera, paths, "--camera", is_shared=True), list[Scene]()
+        for path, file, start, camera in zip(paths, boxes, starts, cameras):
+            found: list[Scene] = []
+            with _noting(unreadable):
+                found = [self.boxed(path, file)] if file else self.found(path, unreadable)
             if start is not None and stated_start(start) and len(found) > 1:
                 raise ValueError(
                     f"--start is when one video began, but {path} holds {len(found)}: name each video"
                 )
-            scenes += [replace(s, camera=camera, start=start or s.options.get("start")) for s in found]
+            scenes += [
+                replace(s, camera=camera or s.camera, start=start or s.options.get("start")) for s in found
+            ]
         if self.boxes and len({scene.footage.resolve() for scene in scenes}) < len(scenes):
             raise ValueError("the same footage is given twice: put all of its boxes in one file")
         return scenes
@@ -171,12 +189,13 @@ def crop_changes(
     tracklets: list[Tracklet] = []
     cameras = _for_each(reading.camera, paths, "--camera", is_shared=True)
     for path, camera in {
-        existing(path).resolve(): (path, camera) for path, camera in zip(paths, cameras)
+        Path(path).resolve(): (path, camera) for path, camera in zip(paths, cameras)
     }.values():
-        found = _crops_at(path, True, reading, unreadable)
-        for tracklet in [] if camera is None else found:
-            tracklet.camera = camera
-        tracklets += found
+        with _noting(unreadable):
+            for tracklet in _crops_at(path, True, reading, unreadable):
+                if camera is not None:
+                    tracklet.camera = camera
+                tracklets.append(tracklet)
     try:
         return Addition(
             holder, tracklets, reading.crops, restore=reading.restore, unreadable=unreadable

@@ -50,11 +50,20 @@ def stated_start(time: Any) -> Start:
 _DATE = r"(?<!\d)(?P<year>(?:19|20)\d\d)[-_.]?(?P<month>0[1-9]|1[0-2])[-_.]?(?P<day>[0-2]\d|3[01])"
 _TIME = (
     r"(?P<hour>\d\d|\d(?=[.:]))(?P<between>[-_.:h]?)(?P<minute>\d\d)"
-    r"(?:(?:(?P=between)|m)(?P<second>\d\d)(?:s|\.?\d{3})?)?(?!\d)"
+    r"(?:(?:(?P=between)|m)(?P<second>\d\d)(?:s|\d{3}|\.\d{1,6})?)?"
+    r"(?!\d|[xX]\d|[pi](?![a-z]))"  # 1920x1080 and 1440p are not times
     r"(?:\s?(?P<half>[AaPp])[Mm](?![A-Za-z]))?"
-    r"(?P<zone>Z(?![A-Za-z])|\+\d\d:?\d\d(?!\d)|(?<=T\d{6})-\d{4}(?!\d)|(?<=T\d\d.\d\d.\d\d)-\d\d:?\d\d(?![-:\d]))?"
+    r"(?P<zone>Z(?![A-Za-z])|[-+]\d\d:?\d\d(?![-:\d]))?"
 )
-_DATE_AND_TIME = rf"{_DATE}(?:[-_.T\s]{{0,3}}|\sat\s){_TIME}"
+_CHANNEL = r"(?:_\d\d(?=_\d\d[-.:]\d\d[-.:]\d\d))?"  # as in 20270105_01_08-00-00
+_DATE_AND_TIME = rf"{_DATE}(?P<channel>{_CHANNEL})(?P<then>[-_.T\s]{{0,3}}|\sat\s){_TIME}"
+
+
+def _zone(found: re.Match[str]) -> str:
+    "The zone after a time. In 0800-0900, what follows the dash is more likely the end."
+    zone, has_colon = found["zone"] or "", ":" in (found["zone"] or "")
+    signs = [found["then"] == "T", bool(found["second"]), has_colon]
+    return "" if zone.startswith("-") and sum(signs) < 2 else zone
 
 
 def time_in_name(name: str) -> datetime | None:
@@ -69,7 +78,7 @@ def time_in_name(name: str) -> datetime | None:
         hour = hour % 12 + 12 * (found["half"] in "Pp")
     day, clock = "-".join(found.group("year", "month", "day")), f"{hour:02}:{minute:02}"
     with suppress(ValueError):  # such as 30 February
-        return datetime.fromisoformat(f"{day} {clock}:{found['second'] or '00'}{found['zone'] or ''}")
+        return datetime.fromisoformat(f"{day} {clock}:{found['second'] or '00'}{_zone(found)}")
     return None
 
 # %% ../../nbs/data/clocks.ipynb #39c74eff
@@ -101,11 +110,18 @@ def start_of(footage: Path) -> Start | None:
 
 # %% ../../nbs/data/clocks.ipynb #3de64676
 _ANY_DATE = re.sub(r"\?P<\w+>", "?:", _DATE)
-_BARE_TIME = r"(?<![^\W_])[0-2]\d(?:[-_.:]?[0-5]\d){1,2}(?![^\W_])"
-_DATED = rf"(?:{_DATE_AND_TIME}|{_ANY_DATE}(?!\d))(?:[-_]{_BARE_TIME})?|(?<!\d)1\d{{9}}(?:\d{{3}})?(?!\d)"
+_BARE_TIME = r"(?<![^\W_])[0-2]\d(?:(?:[-_.:]?[0-5]\d){2}|[-.:][0-5]\d)(?![^\W_])|^[0-2]\d[0-5]\d$"
+_DATED = rf"(?:{_DATE_AND_TIME}|{_ANY_DATE}(?!\d))(?:[-_](?:{_BARE_TIME}))?|(?<!\d)1\d{{9}}(?:\d{{3}})?(?!\d)"
 _DATED_FOLDERS = r"/(?:19|20)\d\d[-_/]?(?:0[1-9]|1[0-2])(?:[-_/]?[0-3]\d(?:/[0-2]\d)?)?(?=/)"
-_ROTATED = r"(?<=\D)\.\d{1,3}$"  # as in door.1
-_PUNCTUATION = "-_. "
+_ROTATED = r"^([^.]*[^.\d][^.]*)\.\d{1,3}$"  # as in door.1 and cam2.1, but not 10.0.0.1
+
+
+def _without(pattern: str, name: str) -> str:
+    "`name` without what fits `pattern`, and without the punctuation around that."
+    pieces = re.sub(pattern, lambda found: "/" + (found.groupdict().get("channel") or "") + "/", name).split(
+        "/"
+    )
+    return "_".join(filter(None, (piece.strip("-_. ") for piece in pieces))) if len(pieces) > 1 else name
 
 
 def default_camera(footage: Path) -> str:
@@ -113,8 +129,8 @@ def default_camera(footage: Path) -> str:
     footage = footage.resolve()
     footage = footage.parent if footage.name == "img1" else footage
     stem, suffix = (footage.name, "") if footage.is_dir() else (footage.stem, footage.suffix)
-    folder, is_dated = re.subn(_DATED_FOLDERS, "", footage.parent.as_posix() + "/")
-    pieces = re.sub(_ROTATED, "", re.sub(_DATED, "/", stem))
-    pieces = re.sub(_BARE_TIME, "/", pieces) if is_dated else pieces
-    stem = "_".join(filter(None, (piece.strip(_PUNCTUATION) for piece in pieces.split("/"))))
-    return str(Path(folder, stem and stem + suffix))
+    undated = Path(re.sub(_DATED_FOLDERS, "", footage.parent.as_posix() + "/"))
+    folder = Path(*(_without(_DATED, part) if part != undated.anchor else part for part in undated.parts))
+    stem = re.sub(_ROTATED, r"\1", _without(_DATED, stem))
+    stem = _without(_BARE_TIME, stem) if folder != footage.parent else stem
+    return str(folder / (stem and stem + suffix))

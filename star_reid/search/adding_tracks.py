@@ -10,8 +10,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..data.clocks import default_camera
 from ..data.origins import Origin
 from .database import Database, as_json
 from .entries import Cut, Entry, Recorded
@@ -45,7 +49,7 @@ def _ends(entry: Entry) -> list[float]:
 
 def _is_of_no_use(entry: Entry, olds: Mapping[Entry, Agreement], recuts: bool) -> bool:
     "Whether the stored tracks `olds` know more than `entry`: they are later, or longer, or are several named people."
-    is_stale = any(old.cut_at > entry.cut_at for old in olds)
+    is_stale = any(old.cut_at > entry.cut_at and _ends(old)[1] > _ends(entry)[1] for old in olds)
     is_piece = not recuts and any(a.of_new >= _INSIDE and a.of_old < 0.5 for a in olds.values())
     names = {as_json(old.person) for old in olds if old.person is not None}
     return is_stale or is_piece or (len(names) > 1 and "person" not in entry.stated)
@@ -99,6 +103,8 @@ def plan_tracks(database: Database, batch: Batch) -> Plan:
     unique = once(batch.entries, lambda e: [e.track, e.fps, trail_of(e).signature.hex()])
     if not (recording := _recording_for(database, batch)):
         return Plan(fresh=unique)
+    if recording.dropped and not batch.restore:
+        return Plan()
     plan, stored, removed = Plan(), database.tracks_of(recording), database.removed_tracks(recording)
     is_rewritten, recuts = (
         len(recording.digests) and not recording.is_same(batch.origin),
@@ -142,7 +148,8 @@ def plan_tracks(database: Database, batch: Batch) -> Plan:
 # %% ../../nbs/search/adding_tracks.ipynb #515f66b0
 def add_tracks(database: Database, batch: Batch, rows: Rows) -> None:
     before = _recording_for(database, batch)
-    if before and before.dropped and batch.cut and not batch.restore:
+    if before and before.dropped and not batch.restore:
+        database.tally["left out"] += len(batch.entries)
         return
     plan, recording = plan_tracks(database, batch), take_in(database, batch.origin, batch.known_as)
     renumbers = _renumbers(before, batch)
@@ -164,11 +171,13 @@ def add_tracks(database: Database, batch: Batch, rows: Rows) -> None:
             if old.track in used and old.id not in settled:
                 database.update(replace(old, track=next(next_id)))
     plan.carry_out(database, rows, batch.restore)
-    if before and len(before.digests) < len(recording.digests) and not batch.restore:
+    if before and not np.array_equal(before.digests, recording.digests) and not batch.restore:
         for i in plan.left_out:
             database.remember_track(recording, trail_of(batch.entries[i]))
     tracks = database.tracks_of(recording)
     camera = tracks[0].camera if len({as_json(track.camera) for track in tracks}) == 1 else recording.camera
+    if batch.entries and all("camera" in entry.stated and entry.camera == camera for entry in batch.entries):
+        database.name_place(default_camera(Path(batch.origin.path)), camera)
     last = max([recording.last_track, *(track.track or 0 for track in (*tracks, *batch.entries))])
     database.put_recording(
         replace(recording, camera=camera, last_track=last, cut=batch.cut or recording.cut, dropped=False)
@@ -176,7 +185,8 @@ def add_tracks(database: Database, batch: Batch, rows: Rows) -> None:
 
 
 def set_camera(database: Database, origin: Origin, camera: Any) -> None:
-    "Give `camera` to the recording that is `origin`, and to all of its tracks."
+    "Give `camera` to the recording that is `origin`, to all of its tracks, and to later videos from its place."
+    database.name_place(default_camera(Path(origin.path)), camera)
     recording = database.put_recording(replace(take_in(database, origin), camera=camera))
     for track in database.tracks_of(recording):
         database.update(replace(track, camera=camera))

@@ -34,10 +34,12 @@ from ..util.writing import GALLERY_ID
 
 # %% ../../nbs/search/database.ipynb #22c49757
 FORMAT = 2
-_UNUSED_LABELS = """
-    DELETE FROM people WHERE id = old.person AND NOT EXISTS (SELECT 1 FROM tracks WHERE person = old.person);
-    DELETE FROM cameras WHERE id = old.camera AND NOT EXISTS (SELECT 1 FROM tracks WHERE camera = old.camera)
-        AND NOT EXISTS (SELECT 1 FROM recordings WHERE camera = old.camera);"""
+_UNUSED_PERSON = "DELETE FROM people WHERE id = old.person AND NOT EXISTS (SELECT 1 FROM tracks WHERE person = old.person);"
+_UNUSED_CAMERA = """DELETE FROM cameras WHERE id = old.camera
+    AND NOT EXISTS (SELECT 1 FROM tracks WHERE camera = old.camera)
+    AND NOT EXISTS (SELECT 1 FROM recordings WHERE camera = old.camera)
+    AND NOT EXISTS (SELECT 1 FROM places WHERE camera = old.camera);"""
+_TIDYING = dict(tracks=_UNUSED_PERSON + _UNUSED_CAMERA, recordings=_UNUSED_CAMERA, places=_UNUSED_CAMERA)
 COLUMNS = dict(
     facts="name UNIQUE, value",
     people="label UNIQUE",
@@ -45,6 +47,7 @@ COLUMNS = dict(
     recordings="key UNIQUE, opening, path, place, overwritten, camera REFERENCES cameras, digests, details",
     tracks="key, fingerprint, source, recording REFERENCES recordings, person REFERENCES people,"
     " camera REFERENCES cameras, details, pictures, boxes, portrait",
+    places="path UNIQUE, camera REFERENCES cameras",
     removals="recording REFERENCES recordings, boxes, fingerprint, pictures",
 )
 _INDEXED = dict(
@@ -57,8 +60,13 @@ SCHEMA = [
     "CREATE TABLE vectors (id INTEGER PRIMARY KEY REFERENCES tracks, offset, checksum, vector)",
     "CREATE TABLE model (id INTEGER PRIMARY KEY, bytes)",
     *(f"CREATE INDEX {t}_{c} ON {t} ({c})" for t, columns in _INDEXED.items() for c in columns.split()),
-    f"CREATE TRIGGER relabelled AFTER UPDATE ON tracks BEGIN {_UNUSED_LABELS} END",
-    f"CREATE TRIGGER deleted AFTER DELETE ON tracks BEGIN {_UNUSED_LABELS} DELETE FROM vectors WHERE id = old.id; END",
+    "CREATE INDEX tracks_first_picture ON tracks (substr(pictures, 1, 8))",
+    "CREATE TRIGGER unused_vector AFTER DELETE ON tracks BEGIN DELETE FROM vectors WHERE id = old.id; END",
+    *(
+        f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN {tidying} END"
+        for table, tidying in _TIDYING.items()
+        for event in ("update", "delete")
+    ),
 ]
 _NAMES = {
     table: [c.split()[0] for c in f"{columns}, checksum".split(",")] for table, columns in COLUMNS.items()
@@ -311,6 +319,18 @@ class Database(Tables):
         found = self.query(f"SELECT id FROM {table} WHERE label = ?", as_json(label))
         return found[0][0] if found else self.write(table, 0, as_json(label))
 
+    def camera_at(self, place: str) -> Any:
+        "The camera that the user has named for the videos from this `place`, if any."
+        found = self.rows("places", "path = ?", as_json(place))
+        return self._label("cameras", found[0][2]) if found else None
+
+    def named_places(self) -> dict[str, Any]:
+        return {json.loads(path): self._label("cameras", camera) for _, path, camera in self.rows("places")}
+
+    def name_place(self, place: str, camera: Any) -> None:
+        ids = [row[0] for row in self.rows("places", "path = ?", as_json(place))]
+        self.write("places", ids[0] if ids else 0, as_json(place), self._label_id("cameras", camera))
+
     # Recordings
 
     def recording(self, id: int) -> Recorded:
@@ -475,6 +495,9 @@ class Database(Tables):
     def settle(self) -> None:
         if self.move:
             with self._lock:
+                for place, camera in self.named_places().items():
+                    if self.move.took(os.path.dirname(place)):
+                        self.name_place(self.move.along(place), camera)
                 recordings, entries, self.move = self.recordings(), self.entries("source NOT NULL"), None
                 for recording in recordings:
                     self.put_recording(recording)

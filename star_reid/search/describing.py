@@ -6,28 +6,25 @@
 __all__ = ['Holder', 'known_as', 'Addition']
 
 # %% ../../nbs/search/describing.ipynb #31bebfe8
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..data.files import StoredTracklet
 from ..data.origins import Origin
 from ..data.recordings import Recording
 from ..data.tracklets import Tracklet
 from ..pipeline.cache import one_job
 from ..pipeline.estimator import Method
-from .adding_crops import PICTURE_HASH, add_crops, plan_crops
+from .adding_crops import add_crops, plan_crops
 from .adding_tracks import Batch, add_tracks, plan_tracks
 from .database import Database, as_json
-from .entries import Entry, Recorded, WholeScene, check_crop, entry_of
+from .entries import Entry, Recorded, WholeScene, check_crop, entry_of, picture_hashes
 from .plans import Change, Plan
 from .relinking import recognised, suspects
 from .shelves import Row, Shelf, rows_of
@@ -43,16 +40,6 @@ class Holder(Protocol):
     def vectors(self, entries: Sequence[Entry]) -> list[Row]: ...
 
     def apply(self, *changes: Change) -> list[Any]: ...
-
-
-def _picture_hashes(tracklet: Tracklet) -> bytes:
-    "A short hash of each file of `tracklet`, or of each frame if it has no files."
-    if isinstance(tracklet, StoredTracklet):
-        files = [tracklet.source] if isinstance(tracklet.source, Path) else tracklet.source
-        pictures = (Path(file).read_bytes() for file in files)
-    else:
-        pictures = (frame.tobytes() for frame in tracklet.each_frame())
-    return b"".join(hashlib.sha256(picture).digest()[:PICTURE_HASH] for picture in pictures)
 
 
 def known_as(database: Database, origin: Origin) -> Recorded | None:
@@ -92,7 +79,7 @@ class Addition:
                 if not self.crops:
                     check_crop(tracklet)
                 entry = replace(entry_of(tracklet), place=i + 1)
-                entries[i] = entry if entry.recording else replace(entry, pictures=_picture_hashes(tracklet))
+                entries[i] = entry if entry.recording else replace(entry, pictures=picture_hashes(tracklet))
             except (OSError, ValueError) as error:
                 self._note(error)
         as_json(
@@ -103,7 +90,12 @@ class Addition:
     def _described(self, numbers: list[int]) -> dict[int, Row]:
         "The rows of the tracklets with these `numbers`."
         if self.descriptors is not None:
-            return dict(zip(numbers, rows_of(self.holder.shelf.kept(self.descriptors[numbers]))))
+            return dict(
+                zip(
+                    numbers,
+                    rows_of(self.holder.shelf.kept(np.asarray(self.descriptors[numbers], np.float32))),
+                )
+            )
         try:
             descriptors = self.holder.model.describe([self.tracklets[i] for i in numbers])
         except (OSError, ValueError):

@@ -330,7 +330,7 @@ def _copy_tables(source: Tables, target: Tables) -> None:
 def _replace(database: Database, contents: Contents, stored: StoredModel) -> None:
     told = Database(name=database.name)
     _copy_tables(database, told)
-    for table in ("tracks", "removals", "recordings", "cameras"):
+    for table in ("tracks", "removals", "recordings", "places"):
         database.query(f"DELETE FROM {table}")
     _begin(database, stored, contents.shelf)
     _copy_tables(contents.database, database)

@@ -27,7 +27,7 @@ from .database import Database
 from .describing import Addition, Holder, known_as
 from .entries import Cut, Recorded
 from .plans import Change
-from .relinking import recording_of, recordings_at, take_in
+from .relinking import is_other_copy, recording_of, recordings_at, take_in
 from .succession import trail_of
 from ..util.caching import digest_of
 
@@ -76,31 +76,31 @@ def _is_frame(file: Path) -> bool:
     return True
 
 
-def footage_in(path: str | Path, unreadable: list[Exception] | None = None) -> list[Path]:
+def footage_in(path: str | Path, unreadable: list[Exception] | None = None) -> dict[Path, Any]:
     """`path` if it is a video or a folder of frames; else every such thing in that folder, or in that manifest.
+
+    Each comes with its camera if a manifest states one, and otherwise with None.
 
     unreadable: as in `read_entries`.
     """
     path = existing(path)
     if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return [path]
+        return {path: None}
     if path.is_file() or (path / MANIFEST).is_file():
-        sources = [
-            t.source
-            for t in read_entries(path, False, unreadable=unreadable)
-            if isinstance(t, StoredTracklet)
+        listed = [
+            t for t in read_entries(path, False, unreadable=unreadable) if isinstance(t, StoredTracklet)
         ]
-        return [source if isinstance(source, Path) else Path(source[0]).parent for source in sources]
+        return {
+            t.source if isinstance(t.source, Path) else Path(t.source[0]).parent: t.camera for t in listed
+        }
     if frames_of(path) != path:
-        return [path]
+        return {path: None}
     tree = find_tree(path, checked=unreadable is None)
     clips = {file for file in tree.files if not _is_frame(file)}
     with_clips = {clip.parent for clip in clips}
     beside = dict.fromkeys(file for file in tree.files if file not in clips and file.parent in with_clips)
     report_others([*beside, *tree.others])
-    return list(
-        dict.fromkeys(file if file in clips else file.parent for file in tree.files if file not in beside)
-    )
+    return dict.fromkeys(file if file in clips else file.parent for file in tree.files if file not in beside)
 
 # %% ../../nbs/search/indexing.ipynb #8c7fbbf2
 _STILL_IN_VIEW = 3  # seconds before the end; a little longer than a track waits for a hidden person
@@ -178,9 +178,15 @@ def indexed(holder: Holder, scene: Scene, restore: bool = False) -> Indexed:
     goes_on = bool(known and known.cut and _serves(known.cut, cut, scene) and not alias and not restores)
     if known and known.dropped and not restore:
         return Indexed(seen, origin, skipped=True)
-    if known and known.cut and not alias and len(origin.digests) < len(known.digests):
-        return Indexed([], origin)  # the first part of a recording that we have whole
-    if known and known.cut and goes_on and known.cut.length >= len(origin.digests):
+    if (
+        known
+        and known.cut
+        and (is_other_copy(origin, known) if alias else len(origin.digests) < len(known.digests))
+    ):
+        done = Indexed(
+            [] if alias else seen, known
+        )  # a worse copy, or the first part, of a recording that we have
+    elif known and known.cut and goes_on and known.cut.length >= len(origin.digests):
         done = Indexed(seen, origin, known.cut.gaps)
     else:
         cut = known.cut if goes_on and known and known.cut else cut

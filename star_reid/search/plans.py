@@ -47,12 +47,14 @@ class Plan:
     fresh: those that become new entries, with the labels that they inherit.
     left_out: those that the user has removed, with the ids of the removals.
     outdated: the stored entries that go.
+    displaced: the stored entries that stay, though their files now hold something else.
     """
 
     same: dict[int, Entry] = field(default_factory=dict)
     fresh: dict[int, Entry] = field(default_factory=dict)
     left_out: dict[int, list[int]] = field(default_factory=dict)
     outdated: list[Entry] = field(default_factory=list)
+    displaced: list[Entry] = field(default_factory=list)
 
     def pair(self, new: Mapping[int, Entry], olds: Callable[[Entry], Iterable[Entry]]) -> dict[int, Entry]:
         "Pair each of `new` with the first of its `olds` that is still free, and give those that have none."

@@ -9,6 +9,7 @@ __all__ = ['locate', 'name', 'undo_removal', 'drop', 'removal', 'repeat_removals
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,12 @@ from typing import Any
 
 from ..data.clocks import STATED, default_camera
 from ..data.origins import Origin
+from ..data.recordings import Recording
 from .adding_crops import RemovedPictures
 from .database import Database
-from .entries import Entry, Recorded
+from .entries import Entry, Recorded, picture_hashes
 from .plans import Change
-from .relinking import recording_of, take_in
+from .relinking import recognised, recording_of, take_in
 from .succession import Trail, agreements, trail_of
 
 # %% ../../nbs/search/removing.ipynb #a59263ff
@@ -67,14 +69,17 @@ def _keep_out(database: Database, recording: Recorded, gone: Sequence[Trail], ke
             database.delete([track])
 
 
-def undo_removal(database: Database, fingerprints: set[str]) -> None:
+def undo_removal(database: Database, fingerprints: set[str], recordings: Sequence[Recorded]) -> None:
+    "Take back the removal of the pictures with these `fingerprints`, and of these whole `recordings`."
     database.lift(
         id for id, (fingerprint, _) in database.removed_pictures().items() if fingerprint in fingerprints
     )
+    for recording in filter(None, (recording_of(database, origin) for origin in recordings)):
+        database.put_recording(replace(recording, dropped=False))
 
 
 def drop(database: Database, recordings: Iterable[Origin]) -> None:
-    "Remove `recordings` as a whole. `star-reid index` then skips them, but their tracks can be added again in Python."
+    "Remove `recordings` as a whole. None of their tracks is added again, so no box need be kept."
     for origin in recordings:
         recording = recording_of(database, origin) or take_in(database, origin)
         database.delete(database.tracks_of(recording))
@@ -86,7 +91,10 @@ def _remove(
     entries: Sequence[Entry],
     kept: Mapping[Recorded, Sequence[Trail]],
     whole: Sequence[Recorded],
+    content: Mapping[Recorded, Origin],
 ) -> None:
+    for recording, origin in content.items():
+        take_in(database, origin, known_as=recording)
     gone = defaultdict(list)
     for entry in entries:
         database.delete(filter(None, [locate(database, entry)]))
@@ -102,6 +110,23 @@ def _remove(
     database.state(needs_vacuum=True)
 
 
+def _content_of(database: Database, recording: Recorded) -> Origin | None:
+    "What is at the path of a `recording` from format 1, if that is still it. Its portraits are about to go."
+    with suppress(OSError, ValueError):
+        if not len(recording.digests):
+            origin = Recording(recording.path, skip_damage=True).origin
+            return origin if recognised(origin, {recording: database.tracks_of(recording)}) else None
+    return None
+
+
+def _with_hashes(entry: Entry) -> Entry:
+    "The same for an entry of pictures."
+    with suppress(OSError, ValueError):
+        if entry.files and not entry.pictures:
+            return replace(entry, pictures=picture_hashes(entry.tracklet()))
+    return entry
+
+
 def removal(database: Database, entries: Sequence[Entry], whole: Iterable[Recorded] = ()) -> Change:
     "The change that removes these `entries` of `database` for good. Some recordings may go as a `whole`."
     dropped = {recording.id: recording for recording in whole}
@@ -109,7 +134,9 @@ def removal(database: Database, entries: Sequence[Entry], whole: Iterable[Record
     gone = {entry.id for entry in entries}
     recordings = {e.recording.id: e.recording for e in entries if isinstance(e.recording, Recorded)}
     kept = {r: [trail_of(t) for t in database.tracks_of(r) if t.id not in gone] for r in recordings.values()}
-    return partial(_remove, entries=entries, kept=kept, whole=list(dropped.values()))
+    content = {r: origin for r in [*kept, *dropped.values()] if (origin := _content_of(database, r))}
+    entries = [_with_hashes(entry) for entry in entries]
+    return partial(_remove, entries=entries, kept=kept, whole=list(dropped.values()), content=content)
 
 # %% ../../nbs/search/removing.ipynb #0a993fe7
 def repeat_removals(database: Database, told: Database) -> None:
@@ -136,6 +163,9 @@ def repeat_labels(database: Database, told: Database) -> None:
         for new in [] if "person" not in entry.stated else [old] if old else _heirs(database, entry):
             if "person" not in new.stated or new.person == entry.came_as:
                 name(database, [new], entry.person)
+    for place, camera in told.named_places().items():
+        if database.camera_at(place) is None:
+            database.name_place(place, camera)
     for earlier in told.recordings():
         if recording := recording_of(database, earlier):
             is_stated = recording.start and recording.start.how == STATED

@@ -82,18 +82,24 @@ def agreements(new: Sequence[Trail], old: Sequence[Trail]) -> list[dict[int, Agr
     "For each `new` trail, how it agrees with the `old` ones that it meets, by their positions."
     meetings = _meetings(new, old)
     best_of_new = [np.zeros(len(trail.frames)) for trail in new]
-    best_of_old = [np.zeros(trail.frames[-1] - trail.frames[0] + 1) for trail in old]
+    # The frames that any new trail has within an old one's time, counted from 0, since their numbers may be huge.
+    every = np.unique(np.concatenate([[], *(trail.frames for trail in new)]))
+    spans = [
+        (np.searchsorted(every, t.frames[0]), np.searchsorted(every, t.frames[-1], "right")) for t in old
+    ]
+    best_of_old = [np.zeros(end - start) for start, end in spans]
     for (i, j), (within, iou) in meetings.items():
         np.maximum.at(best_of_new[i], within, iou)
-        np.maximum.at(best_of_old[j], new[i].frames[within] - old[j].frames[0], iou)
+        np.maximum.at(best_of_old[j], np.searchsorted(every, new[i].frames[within]) - spans[j][0], iou)
     found: list[dict[int, Agreement]] = [{} for _ in new]
     for (i, j), (within, iou) in meetings.items():
-        times = new[i].frames[within] - old[j].frames[0]
+        frames = new[i].frames[within]
+        times = np.searchsorted(every, frames) - spans[j][0]
         is_nearest = (iou >= SAME_BOX) & (iou == best_of_new[i][within])
         sure = int(np.sum(is_nearest & ((iou == best_of_old[j][times]) | (iou >= BOXED_TWICE))))
         length, near = len(new[i].frames), int(is_nearest.sum())
         fewest = min(_FEWEST, length, len(old[j].frames))
         shows_them = near >= max(fewest, min(_HALF * len(within), _A_QUARTER * length))
-        share, covered = sure / len(within), (times[-1] - times[0] + 1) / len(best_of_old[j])
+        share, covered = sure / len(within), (np.ptp(frames) + 1) / (np.ptp(old[j].frames) + 1)
         found[i][j] = Agreement(sure, share, sure / length, share * covered, shows_them)
     return found

@@ -35,7 +35,8 @@ from star_reid.search.entries import (
     portrait_number,
     shows,
 )
-from ...search.gallery import Gallery, Matches
+from ...search.gallery import Gallery
+from ...search.match_tables import Matches
 
 # %% ../../../nbs/explore/review/search_pages.ipynb #72e4530a
 def who(entry: Entry) -> str:
