@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -53,6 +54,13 @@ def pytest_itemcollected(item):
     names = QUICK.get(item.path.name, [])
     if names == "all" or item.originalname in names:
         item.add_marker("quick")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def environment():
+    """A Dask cluster sets OPENBLAS_NUM_THREADS and others for good, which would change later subprocesses' rounding."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)
