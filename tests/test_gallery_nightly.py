@@ -587,3 +587,14 @@ def test_a_name_stays_with_its_pictures(streets, write_frames):
     held = {(entry.person, Path(entry.source or "-").name) for entry in sr.load_gallery("g")}
     assert held == {("Ann", "t1"), ("t2", "t2"), ("Bo", "-"), (None, "who.png")}
     assert "3 entries" in index("who.png", "--prune", how=None)
+
+
+def test_other_people_in_a_mostly_empty_view_are_another_recording(streets):
+    for person in (1, 2):
+        scene("door.mp4", people=[person], fps=FPS, seconds=150).to_csv("door.csv", index=False)
+        index("door.mp4")
+        sr.load_gallery("g").name(-1, f"walker {person}").save("g")
+    assert [(e.person, e.source is None) for e in sr.load_gallery("g")] == [
+        ("walker 1", True),
+        ("walker 2", False),
+    ]

@@ -84,7 +84,8 @@ _END = 2**14  # bytes
 
 
 def glance(path: Path) -> str:
-    "A short hash that changes when the file `path`, or any file in the folder `path`, is written to."
+    "A file's size and a short hash, which change when the file `path`, or any file in the folder `path`, is written to."
+    size = 0
     if path.is_dir():
         stats = []
         with os.scandir(path) as found:
@@ -96,5 +97,5 @@ def glance(path: Path) -> str:
         with path.open("rb") as file:
             stat, head = os.fstat(file.fileno()), file.read(_END)
             file.seek(max(0, stat.st_size - _END))
-            seen = f"{stat.st_size} {stat.st_mtime_ns}".encode() + head + file.read(_END)
-    return hashlib.sha256(seen).hexdigest()[:32]
+            size, seen = stat.st_size, str(stat.st_mtime_ns).encode() + head + file.read(_END)
+    return f"{size} {hashlib.sha256(seen).hexdigest()[:32]}"

@@ -9,7 +9,7 @@ __all__ = ['holds', 'whereabouts', 'footage_now', 'recording_of', 'recordings_at
 # %% ../../nbs/search/relinking.ipynb #4f73a335
 import os
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -46,13 +46,23 @@ def holds(path: str, recording: Origin) -> bool:
     return False
 
 
+@lru_cache(maxsize=16)
+def _by_size(folder: Path, changed: int) -> dict[str, list[Path]]:
+    "The files in `folder` by their size. Pruning asks for each of many recordings, so it is kept until the folder has `changed`."
+    files = defaultdict(list)
+    for file in filter(Path.is_file, listing(folder, checked=False)):
+        files[str(file.stat().st_size)].append(file)
+    return dict(files)
+
+
 def _places(recording: Recorded) -> Iterator[str]:
     path = Path(recording.path)
     yield from (recording.path, *recording.copies, str(path.with_name(f"{path.stem}.1{path.suffix}")))
     with suppress(*_UNREADABLE):
-        for other in listing(path.parent, {path.suffix.lower()}):
-            if other.is_file() and glance(other) == recording.glance:
-                yield str(other)
+        alike = _by_size(path.parent, path.parent.stat().st_mtime_ns).get(
+            recording.glance.partition(" ")[0], []
+        )
+        yield from (str(file) for file in alike if glance(file) == recording.glance)
 
 
 def whereabouts(recording: Recorded) -> str | None:
@@ -131,10 +141,17 @@ def _begins_alike(origin: Origin, recording: Recorded) -> bool:
     return np.array_equal(origin.digests[:half], recording.digests[:half])
 
 
+def _shows_others(origin: Origin, recording: Recorded, tracks: list[Entry]) -> bool:
+    "Whether a video differs in a run of frames, and in all `tracks`. An empty view without noise gives the same bytes every day."
+    differing = np.setdiff1d(origin.digests[: len(recording.digests)], recording.digests)
+    is_in_doubt = tracks and len(differing) >= _A_RUN and os.path.isfile(origin.path)
+    return bool(is_in_doubt) and not any(shown_in(origin.path, track) for track in tracks)
+
+
 def recognised(origin: Origin, candidates: dict[Recorded, list[Entry]]) -> Recorded | None:
     "The first of the `candidates` that the footage of `origin` is. One with no tracks left must begin with the same frames."
     for recording, tracks in candidates.items():
-        if shares_frames(origin, recording):
+        if shares_frames(origin, recording) and not _shows_others(origin, recording, tracks):
             return recording
         gaps = recording.cut.gaps if recording.cut else ()
         whole = [t for t in tracks if not any(gap.first <= portrait_number(t) <= gap.last for gap in gaps)]
