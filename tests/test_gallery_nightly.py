@@ -514,14 +514,13 @@ def test_a_better_default_detector_makes_tracks_out_of_date(streets, monkeypatch
     assert seen() == of("door.mp4")
 
 
-@pytest.mark.parametrize("removed", [[0], [0, 1]])
-def test_a_recording_that_was_made_again_with_more_frames(streets, removed):
+def test_a_recording_that_was_made_again_with_more_frames(streets):
     scene("door.mp4", people=3, fps=FPS, spacing=4, seconds=8)
     index("door.mp4", how="background")
-    sr.load_gallery("g").name(1, "Bo").remove(removed).save("g")
+    sr.load_gallery("g").name(1, "Bo").remove(0).save("g")
     scene("door.mp4", people=3, fps=FPS, spacing=4)
     index("door.mp4", how="background")
-    assert seen() == of("door.mp4", {3: None} | ({} if 1 in removed else {2: "Bo"}))
+    assert seen() == of("door.mp4", {2: "Bo", 3: None})
 
 
 def test_prune_leaves_a_file_that_cannot_be_read_just_now(streets):

@@ -136,9 +136,8 @@ def suspects(database: Database, origin: Origin) -> dict[Recorded, list[Entry]]:
     }
 
 
-def _begins_alike(origin: Origin, recording: Recorded) -> bool:
-    half = (len(recording.digests) + 1) // 2
-    return np.array_equal(origin.digests[:half], recording.digests[:half])
+def _is_half_alike(origin: Origin, recording: Recorded) -> bool:
+    return 2 * np.isin(recording.digests, origin.digests).sum() >= len(recording.digests)
 
 
 def _shows_others(origin: Origin, recording: Recorded, tracks: list[Entry]) -> bool:
@@ -149,7 +148,7 @@ def _shows_others(origin: Origin, recording: Recorded, tracks: list[Entry]) -> b
 
 
 def recognised(origin: Origin, candidates: dict[Recorded, list[Entry]]) -> Recorded | None:
-    "The first of the `candidates` that the footage of `origin` is. One with no tracks left must begin with the same frames."
+    "The first of the `candidates` that the footage of `origin` is. One with no tracks left must have half of its frames in it."
     for recording, tracks in candidates.items():
         if shares_frames(origin, recording) and not _shows_others(origin, recording, tracks):
             return recording
@@ -158,7 +157,7 @@ def recognised(origin: Origin, candidates: dict[Recorded, list[Entry]]) -> Recor
         starts = [each.start for each in (recording, origin) if each.start and each.start.how != STATED]
         if len(starts) == 2 and starts[0].how == starts[1].how and starts[0].time != starts[1].time:
             continue
-        if (whole or _begins_alike(origin, recording)) and all(
+        if (whole or _is_half_alike(origin, recording)) and all(
             shown_in(origin.path, track) for track in whole
         ):
             return recording
