@@ -198,7 +198,7 @@ def _erase(path: Path, change: Any, marks: Sequence[Any], keys: set[str]) -> Non
             f"a running job kept {in_use:,} files in the cache: run star-reid cache --clear when it has ended"
         )
 
-
+# %% ../../nbs/commands/forgetting.ipynb #3867ba0f
 @click.command()
 @click.argument("path", metavar="GALLERY", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(

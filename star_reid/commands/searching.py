@@ -138,7 +138,7 @@ def _outcome(file: Any) -> str:
     ]
     return f"Wrote {file.path}: {count:,} entries ({', '.join(parts)})"
 
-
+# %% ../../nbs/commands/searching.ipynb #b8135554
 @click.command()
 @click.argument("paths", metavar="GALLERY...", nargs=-1, required=True)
 @click.option("--out", required=True, help="The gallery file to make or extend.", **FILE)
@@ -291,9 +291,13 @@ _OBJECTS = 200_000  # that are made between two collections; Python's own figure
 def _start_quickly() -> None:
     # If scikit-learn is loaded, a program has called the command, and its settings are left alone.
     if "sklearn" not in sys.modules:
+        gc.disable()
+        for module in ("scipy.stats", "star_reid.commands.sources"):
+            import_module(module)
+        gc.freeze()
         gc.set_threshold(_OBJECTS)
+        gc.enable()
         atexit.register(gc.freeze)
-        import_module("scipy.stats")
 
 # %% ../../nbs/commands/searching.ipynb #5be53592
 @click.command()

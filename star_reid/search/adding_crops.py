@@ -44,7 +44,7 @@ class RemovedPictures:
         "The removals that `entry` falls under."
         return [*self.holding.get(entry.fingerprint, ()), *self.sharing(entry.pictures)]
 
-
+# %% ../../nbs/search/adding_crops.ipynb #b7d576a8
 def _replaces(new: Entry, old: Entry) -> bool:
     "Whether `new` is a later state of `old`, which has the same source."
     if not (isinstance(new.files, list) and isinstance(old.files, list)):
@@ -84,7 +84,7 @@ def sharing_pictures(database: Database, entries: Sequence[Entry]) -> list[Entry
         or any(_share_pictures(_hashes(pictures), given.pictures[i]) for i in given.sharing(pictures))
     ]
 
-
+# %% ../../nbs/search/adding_crops.ipynb #de5b2c2b
 def plan_crops(database: Database, entries: Sequence[Entry], restore: bool) -> Plan:
     "What adding `entries`, none of them a cut track, comes to."
     plan, new = Plan(), once(entries, lambda e: [e.source or e.name, e.fingerprint, e.person, e.camera])

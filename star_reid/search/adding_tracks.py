@@ -41,7 +41,7 @@ class Batch:
 
 _INSIDE = 0.8  # of a new track's frames: with so many inside a much longer stored track, it adds nothing
 
-
+# %% ../../nbs/search/adding_tracks.ipynb #eb7e21a7
 def _ends(entry: Entry) -> list[float]:
     trail = trail_of(entry)
     return [*trail.frames[[0, -1]], *trail.boxes[0]]
@@ -76,7 +76,7 @@ def _plan_heirs(
         plan.fresh[i] = replace(entry, track=old.track if old else None) if renumbers else entry
     plan.fresh, plan.outdated = dict(sorted(plan.fresh.items())), list(succeeded)
 
-
+# %% ../../nbs/search/adding_tracks.ipynb #3989cd1b
 def _recuts(recording: Recorded, batch: Batch) -> bool:
     "Whether `batch` is all of `recording`, cut in another way than before."
     is_whole = len(batch.origin.digests) >= len(recording.digests)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FORMAT', 'COLUMNS', 'SCHEMA', 'checksum', 'word_sums', 'as_json', 'as_label', 'frames_in', 'damaged', 'Tables',
-           'address_of', 'Move', 'Database']
+           'address_of', 'Database']
 
 # %% ../../nbs/search/database.ipynb #4d91a330
 import json
@@ -26,8 +26,9 @@ import numpy as np
 
 from ..data.clocks import Start, default_camera
 from ..data.identities import track_name
-from ..data.origins import Gap, glance
+from ..data.origins import Gap
 from .entries import Cut, Entry, Recorded
+from .moves import Move
 from .shelves import Block, Row, blocks_from
 from .succession import Trail
 from ..util.writing import GALLERY_ID
@@ -221,46 +222,6 @@ def address_of(path: Path) -> str:
         path.resolve().as_uri().replace("file://", "file:////", path.resolve().drive.startswith("\\\\"))
         + "?mode=rw"
     )
-
-# %% ../../nbs/search/database.ipynb #32cfec1d
-class Move:
-    "A gallery's move from the folder `old` to `new`."
-
-    def __init__(self, old: str, new: str) -> None:
-        self.old, self.new = old, new
-
-    def along(self, path: Any) -> Any:
-        "Where a `path`, or each of a list, would be if it had come along."
-        if isinstance(path, list):
-            return [self.along(each) for each in path]
-        if path is None or not os.path.isabs(path) or Path(path).drive != Path(self.old).drive:
-            return path
-        return os.path.normpath(os.path.join(self.new, os.path.relpath(path, self.old)))
-
-    def took(self, path: str) -> bool:
-        "Whether `path` came along."
-        if os.path.exists(self.along(path)):
-            return True
-        return not os.path.exists(self.old) and Path(path).is_relative_to(self.old)
-
-    def entry(self, entry: Entry) -> Entry:
-        if entry.recording or not (entry.source and self.took(entry.source)):
-            return entry
-        paths = {name: self.along(getattr(entry, name)) for name in ("source", "files", "mask_files")}
-        return replace(entry, **paths, name=paths["source"] if entry.name == entry.source else entry.name)
-
-    def _is_namesake(self, recording: Recorded) -> bool:
-        "Whether `recording` is still at its old path, and the file of that name in the new folder is no copy of it."
-        old, new = Path(recording.path), Path(self.along(recording.path))
-        is_there = old.is_file() and glance(old) == recording.glance
-        return is_there and new.stat().st_size != old.stat().st_size
-
-    def recording(self, recording: Recorded) -> Recorded:
-        copies = [self.along(path) if self.took(path) else path for path in recording.copies]
-        if not self.took(recording.path) or self._is_namesake(recording):
-            return replace(recording, copies=tuple(copies))
-        stayed = [recording.path] if os.path.exists(recording.path) else []
-        return replace(recording, path=self.along(recording.path), copies=tuple(copies + stayed))
 
 # %% ../../nbs/search/database.ipynb #8dbf5613
 _DETAILS = ("name", "fps", "files", "mask_files", "track", "came_as", "cut_at", "by_order")

@@ -59,7 +59,7 @@ def tracks_from(database: Database, footage: Any) -> list[Entry]:
         found = _held_by(database, path)
     return [track for recording in found[-1:] for track in database.tracks_of(recording)]
 
-
+# %% ../../nbs/search/selecting.ipynb #5597d2d0
 def people_in(database: Database) -> dict[int, Any]:
     "Each person that an entry shows, by the id of their row."
     return {id: as_label(json.loads(label)) for id, label in database.rows("people")}
@@ -98,7 +98,7 @@ def with_labels(database: Database, labels: dict[str, Any]) -> list[Entry]:
         )
     raise ValueError(f"no entry has {' and '.join(f'{k}={v!r}' for k, v in labels.items())}")
 
-
+# %% ../../nbs/search/selecting.ipynb #6d837f70
 def under(database: Database, source: str) -> list[Entry]:
     "The entries from `source`, or from anywhere in that folder. There must be some."
     folder = Path(_resolved(source))
