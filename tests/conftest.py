@@ -144,7 +144,7 @@ def notebook(chromium, tmp_path_factory):
 def recorded(tmp_path_factory):
     from nightly import make_streets
 
-    return make_streets(tmp_path_factory.mktemp("streets"), 5)
+    return make_streets(tmp_path_factory.mktemp("streets"))
 
 
 @pytest.fixture

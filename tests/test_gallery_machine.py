@@ -194,6 +194,7 @@ class Site(RuleBasedStateMachine):
 
 @pytest.mark.skipif(os.name == "nt", reason="needs fork and signals")
 def test_a_site_against_a_plain_model(streets):
+    """STAR_REID_EXAMPLES asks for a longer run."""
     steps = settings(
         max_examples=int(os.environ.get("STAR_REID_EXAMPLES", "12")),
         stateful_step_count=25,

@@ -17,7 +17,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -374,7 +373,7 @@ class Database(Tables):
 
     def ids(self) -> np.ndarray:
         "The id of each entry, rising."
-        return np.sort(np.array(self.query("SELECT id FROM tracks INDEXED BY tracks_recording"), int).ravel())
+        return np.sort(np.array(self.query("SELECT id FROM tracks"), int).ravel())
 
     def count(self) -> int:
         return self.query("SELECT count(*) FROM tracks")[0][0]
