@@ -94,14 +94,10 @@ def _renumbers(recording: Recorded | None, batch: Batch) -> bool:
     )
 
 
-def _recording_for(database: Database, batch: Batch) -> Recorded | None:
-    return (batch.known_as and recording_of(database, batch.known_as)) or recording_of(database, batch.origin)
-
-
 def plan_tracks(database: Database, batch: Batch) -> Plan:
     "What adding a `batch` comes to."
     unique = once(batch.entries, lambda e: [e.track, e.fps, trail_of(e).signature.hex()])
-    if not (recording := _recording_for(database, batch)):
+    if not (recording := recording_of(database, batch.origin, batch.known_as)):
         return Plan(fresh=unique)
     if recording.dropped and not batch.restore:
         return Plan()
@@ -147,7 +143,7 @@ def plan_tracks(database: Database, batch: Batch) -> Plan:
 
 # %% ../../nbs/search/adding_tracks.ipynb #515f66b0
 def add_tracks(database: Database, batch: Batch, rows: Rows) -> None:
-    before = _recording_for(database, batch)
+    before = recording_of(database, batch.origin, batch.known_as)
     if before and before.dropped and not batch.restore:
         database.tally["left out"] += len(batch.entries)
         return

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['OVERWRITTEN', 'SIDES', 'SIGHTING_COLUMNS', 'SAME_BOX', 'DRAWN', 'PICTURE_HASH', 'Cut', 'Recorded', 'Entry',
-           'clock_times', 'sighting', 'clock', 'share_recording', 'seen_apart', 'edges_of', 'box_track',
-           'picture_hashes', 'entry_of', 'portrait_number', 'resembles', 'shows', 'shown_in', 'is_scene', 'WholeScene',
-           'check_crop']
+           'clock_times', 'sighting', 'clock', 'share_recording', 'intersection_and_union', 'seen_apart', 'edges_of',
+           'box_track', 'picture_hashes', 'entry_of', 'portrait_number', 'resembles', 'shows', 'shown_in', 'is_scene',
+           'WholeScene', 'check_crop']
 
 # %% ../../nbs/search/entries.ipynb #5a2b1011
 import copy
@@ -181,6 +181,14 @@ def share_recording(a: Entry, b: Entry) -> bool:
     return a.recording is not None and b.recording is not None and a.recording.is_same(b.recording)
 
 
+def intersection_and_union(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "The two areas (T,) of the boxes `a` and `b` (T, 4), frame by frame."
+    boxes = np.array([a, b])
+    corners, sizes = boxes[..., :2], boxes[..., 2:]
+    shared = ((corners + sizes).min(0) - corners.max(0)).clip(0).prod(-1)
+    return shared, sizes.prod(-1).sum(0) - shared
+
+
 def seen_apart(a: Entry, b: Entry) -> bool:
     "Whether `a` and `b` stand in different places of the same frames, and so are two people."
     if a.boxes is None or b.boxes is None or not share_recording(a, b):
@@ -188,10 +196,8 @@ def seen_apart(a: Entry, b: Entry) -> bool:
     _, in_a, in_b = np.intersect1d(
         np.asarray(a.frame_numbers), np.asarray(b.frame_numbers), return_indices=True
     )
-    boxes = np.array([a.boxes[in_a], b.boxes[in_b]])
-    corners, sizes = boxes[..., :2], boxes[..., 2:]
-    shared = ((corners + sizes).min(0) - corners.max(0)).clip(0).prod(-1)
-    return bool(shared.sum() < SAME_BOX * (sizes.prod(-1).sum() - shared.sum()))
+    shared, union = intersection_and_union(a.boxes[in_a], b.boxes[in_b])
+    return bool(shared.sum() < SAME_BOX * union.sum())
 
 # %% ../../nbs/search/entries.ipynb #69f8835b
 DRAWN = -1  # the id of such a track

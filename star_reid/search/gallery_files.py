@@ -34,7 +34,6 @@ from star_reid.search.database import (
     Database,
     Tables,
     address_of,
-    damaged,
     word_sums,
 )
 from .entries import Entry
@@ -52,6 +51,7 @@ from star_reid.search.shelves import (
     rows_of,
     shelf_for,
 )
+from ..util.archives import damaged
 from ..util.caching import cache_folder
 from ..util.writing import GALLERY, MODEL, OLD_GALLERY, is_of_kind, replacing, sweep_partials
 

@@ -81,8 +81,10 @@ def footage_now(entry: Entry) -> tuple[str | None, str]:
     return (recording.path, "present") if shown_in(recording.path, entry) else (None, "overwritten")
 
 # %% ../../nbs/search/relinking.ipynb #93d824a6
-def recording_of(database: Database, origin: Origin) -> Recorded | None:
-    "The recording in `database` that is `origin`."
+def recording_of(database: Database, origin: Origin, known_as: Recorded | None = None) -> Recorded | None:
+    "The recording in `database` that is `origin`. It may have been `known_as` one with other digests."
+    if known_as and (recording := recording_of(database, known_as)):
+        return recording
     if isinstance(origin, Recorded) and (found := database.recordings("key = ?", origin.key)):
         return found[0]
     if not len(origin.digests):
@@ -232,8 +234,8 @@ def relinked(recording: Recorded, has_rival: bool = False) -> Recorded:
 
 
 def take_in(database: Database, origin: Origin, known_as: Recorded | None = None) -> Recorded:
-    "Store that `origin` has been seen, and give its recording. It may have been `known_as` one with other digests."
-    old = (known_as and recording_of(database, known_as)) or recording_of(database, origin)
+    "Store that `origin` has been seen, and give its recording. `known_as` is as in `recording_of`."
+    old = recording_of(database, origin, known_as)
     recording = _continued(database, old, origin) if old else _new(database, origin)
     recording = database.put_recording(relinked(recording))
     for other in recordings_at(database, origin.path):

@@ -45,6 +45,9 @@ def locate(database: Database, entry: Entry) -> Entry | None:
 
 
 def _heirs(database: Database, entry: Entry) -> list[Entry]:
+    "`entry` as `database` has it, or else the tracks that have taken its place."
+    if found := locate(database, entry):
+        return [found]
     recording = recording_of(database, entry.recording) if entry.recording else None
     tracks = database.tracks_of(recording) if recording else []
     met = agreements([trail_of(entry)], list(map(trail_of, tracks)))[0] if tracks else {}
@@ -53,12 +56,17 @@ def _heirs(database: Database, entry: Entry) -> list[Entry]:
 
 def name(database: Database, entries: Iterable[Entry], person: Any) -> None:
     for entry in entries:
-        found = [old] if (old := locate(database, entry)) else _heirs(database, entry)
+        found = _heirs(database, entry)
         database.tally["not found"] += not found
         for old in found:
             database.update(replace(old, person=person, stated=old.stated | {"person"}))
 
 # %% ../../nbs/search/removing.ipynb #dc72f257
+def _known(database: Database, origin: Origin) -> Recorded:
+    "The recording that is `origin`. If another program has pruned it, it is taken in again to hold the removal."
+    return recording_of(database, origin) or take_in(database, origin)
+
+
 def _keep_out(database: Database, recording: Recorded, gone: Sequence[Trail], kept: Sequence[Trail]) -> None:
     for trail in gone:
         database.remember_track(recording, trail)
@@ -81,7 +89,7 @@ def undo_removal(database: Database, fingerprints: set[str], recordings: Sequenc
 def drop(database: Database, recordings: Iterable[Origin]) -> None:
     "Remove `recordings` as a whole. None of their tracks is added again, so no box need be kept."
     for origin in recordings:
-        recording = recording_of(database, origin) or take_in(database, origin)
+        recording = _known(database, origin)
         database.delete(database.tracks_of(recording))
         database.put_recording(replace(recording, dropped=True, cut=None))
 
@@ -103,9 +111,7 @@ def _remove(
         else:
             database.remember_pictures(entry.fingerprint, entry.pictures)
     for origin, trails in kept.items():
-        _keep_out(
-            database, recording_of(database, origin) or take_in(database, origin), gone[origin.key], trails
-        )
+        _keep_out(database, _known(database, origin), gone[origin.key], trails)
     drop(database, whole)
     database.state(needs_vacuum=True)
 
@@ -145,7 +151,7 @@ def repeat_removals(database: Database, told: Database) -> None:
         if origin.dropped:
             drop(database, [origin])
         if gone := list(told.removed_tracks(origin).values()):
-            recording = recording_of(database, origin) or take_in(database, origin)
+            recording = _known(database, origin)
             _keep_out(database, recording, gone, list(map(trail_of, told.tracks_of(origin))))
     if pictures := told.removed_pictures():
         removed = RemovedPictures(pictures)
@@ -159,8 +165,7 @@ def repeat_removals(database: Database, told: Database) -> None:
 def repeat_labels(database: Database, told: Database) -> None:
     "Replace the defaults in `database` with what `told` knows of the same tracks and recordings."
     for entry in told.entries("person NOT NULL"):
-        old = locate(database, entry)
-        for new in [] if "person" not in entry.stated else [old] if old else _heirs(database, entry):
+        for new in _heirs(database, entry) if "person" in entry.stated else []:
             if "person" not in new.stated or new.person == entry.came_as:
                 name(database, [new], entry.person)
     for place, camera in told.named_places().items():

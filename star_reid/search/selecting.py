@@ -13,6 +13,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from ..data.clocks import sequence_of
 from ..data.identities import frames_of
 from ..data.recordings import Recording
 from .database import Database, as_json, as_label
@@ -31,7 +32,7 @@ def _resolved(source: Any) -> str:
 def ever_at(database: Database, source: Any) -> list[Recorded]:
     "Every recording that was last seen at the path `source`, or has a copy there."
     path = frames_of(Path(_resolved(source)))
-    paths = {str(path), str(path.parent if path.name == "img1" else path)}
+    paths = {str(path), str(sequence_of(path))}
     return [r for r in database.recordings() if not paths.isdisjoint([r.path, *r.copies])]
 
 

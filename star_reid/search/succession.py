@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .entries import SAME_BOX, Entry
+from .entries import SAME_BOX, Entry, intersection_and_union
 
 # %% ../../nbs/search/succession.ipynb #e38bd8b7
 class Trail(NamedTuple):
@@ -34,10 +34,8 @@ def overlaps_along(new: Trail, old: Trail) -> tuple[np.ndarray, np.ndarray]:
     "The positions in `new` that lie within the time of `old`, and the IoU at each."
     within = np.flatnonzero((old.frames[0] <= new.frames) & (new.frames <= old.frames[-1]))
     theirs = np.column_stack([np.interp(new.frames[within], old.frames, side) for side in old.boxes.T])
-    boxes = np.array([new.boxes[within], theirs])
-    corners, sizes = boxes[..., :2], boxes[..., 2:]
-    shared = ((corners + sizes).min(0) - corners.max(0)).clip(0).prod(-1)
-    return within, shared / np.maximum(sizes.prod(-1).sum(0) - shared, 1e-9)
+    shared, union = intersection_and_union(new.boxes[within], theirs)
+    return within, shared / np.maximum(union, 1e-9)
 
 # %% ../../nbs/search/succession.ipynb #0556e1c3
 BOXED_TWICE = 0.5  # an IoU
