@@ -56,13 +56,6 @@ def pytest_itemcollected(item):
         item.add_marker("quick")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def environment():
-    """A Dask cluster sets OPENBLAS_NUM_THREADS and others for good, which would change later subprocesses' rounding."""
-    with mock.patch.dict(os.environ):
-        yield
-
-
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     """Every test gets an empty cache, and never the user's."""
@@ -98,6 +91,23 @@ def command(program):
         return done.stderr if fails else done.stdout
 
     return run
+
+
+@pytest.fixture
+def cluster():
+    """The default client of two Dask workers on loopback.
+
+    Starting a worker sets OPENBLAS_NUM_THREADS and others in this process. They are undone after each test,
+    because they would change the rounding in the subprocesses of whichever test came next.
+    """
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    loopback = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", worker_dashboard_address="127.0.0.1:0")
+    with (
+        mock.patch.dict(os.environ),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as local,
+        distributed.Client(local) as client,
+    ):
+        yield client
 
 
 @pytest.fixture(scope="session")

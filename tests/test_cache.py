@@ -127,20 +127,6 @@ def test_a_killed_run_resumes_and_two_runs_agree(cache, program, command):
     assert saved.items() <= stored(cache).items()  # the same files, not written again
 
 
-@pytest.fixture
-def cluster():
-    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
-    options = dict(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-    )
-    with distributed.LocalCluster(**options) as local, distributed.Client(local) as client:
-        yield client
-
-
 def test_dask_with_a_worker_killed(cluster, cache):
     data = [sr.Tracklet(t.frames) for t in sr.load_dataset("walkers", n_people=15, n_frames=40)]
     pids = list(cluster.run(os.getpid).values())

@@ -263,8 +263,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
     assert peaks[1] - peaks[0] < 180 * 3000  # a frame has 98,000 bytes, a crop 7,700 and a signature 6,900
 
 
-def test_dask_with_a_worker_killed(street, blocks, tmp_path):
-    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+def test_dask_with_a_worker_killed(cluster, street, blocks, tmp_path):
     folder, killed, client_pid = blocks(), str(tmp_path / "killed"), os.getpid()
 
     def dying(frame):
@@ -274,12 +273,7 @@ def test_dask_with_a_worker_killed(street, blocks, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return [[columns[0] + 1, 11, 16, 40]] if len(columns) else []
 
-    options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", worker_dashboard_address="127.0.0.1:0")
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        distributed.Client(cluster),
-        parallel_config(backend="dask"),
-    ):
+    with parallel_config(backend="dask"):
         remote, moving = find_boxes(folder, dying), find_boxes(street[0], "background", every=8)
     assert Path(killed).exists() and remote.equals(find_boxes(folder, bright))
     assert moving.equals(find_boxes(street[0], "background", every=8))

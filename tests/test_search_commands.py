@@ -208,17 +208,6 @@ def test_a_search_imports_nothing_slow_that_it_does_not_use(home, footage):
     assert not set(slow) & set(loaded.split())
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
-    addresses = dict(
-        host="127.0.0.1", dashboard_address="127.0.0.1:0", worker_dashboard_address="127.0.0.1:0"
-    )
-    local = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses)
-    with local, distributed.Client(local, set_as_default=False) as client:
-        yield client
-
-
 def with_a_worker_killed(cluster, program, *words):
     """Run the command on the cluster, and kill the first worker that is seen with a task."""
     cluster.wait_for_workers(2, timeout=120)
