@@ -19,7 +19,7 @@ PATIENCE = 180  # seconds
 REPORTER = """
 import json as _json, pathlib as _pathlib, threading as _threading, time as _time
 def _answer():
-    question, answer = (_pathlib.Path(f"{NAME}.{part}") for part in ("question", "answer"))
+    question, answer = (_pathlib.Path({MESSAGES}, part) for part in ("question", "answer"))
     while True:
         if question.exists():
             expression = question.read_text()
@@ -106,7 +106,11 @@ class Notebook:
 
     def __init__(self, browser, address, folder, name, cells, slowdown=1):
         self.folder, self.name, self.errors = folder, name, []
-        sources = [REPORTER.replace("{NAME}", name), *cells]
+        # Not in `folder` itself, which the file browser lists. If a file vanishes during a listing, the
+        # server answers 404, and a "Directory not found" dialog then takes every key press.
+        self.messages = folder / ".messages" / name
+        self.messages.mkdir(parents=True, exist_ok=True)
+        sources = [REPORTER.replace("{MESSAGES}", repr(str(self.messages))), *cells]
         notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
         notebook.metadata.kernelspec = dict(name="python3", display_name="Python 3")
         notebook.cells[0].metadata.jupyter = dict(source_hidden=True)
@@ -132,7 +136,7 @@ class Notebook:
 
     def python(self, expression):
         """The value of `expression` in the kernel, through JSON."""
-        question, answer = (self.folder / f"{self.name}.{part}" for part in ("question", "answer"))
+        question, answer = self.messages / "question", self.messages / "answer"
         question.with_suffix(".asking").write_text(expression)
         question.with_suffix(".asking").rename(question)
         deadline = time.monotonic() + PATIENCE

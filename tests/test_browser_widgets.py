@@ -123,10 +123,6 @@ def stages(notebook, names):
     opened.close()
 
 
-def check(condition):
-    assert condition
-
-
 def shown(stages, name):
     """Wait until the page shows the charts, pictures and words that Python's widget holds, and return them."""
     cell = CELLS[name]
@@ -153,7 +149,11 @@ def move(stages, name, direction):
     label, steps = MOVES[name]
     before = shown(stages, name)
     stages.slide(CELLS[name], label, direction * steps)
-    until(lambda: check(shown(stages, name) != before))
+
+    def has_followed():
+        assert shown(stages, name) != before, (name, stages.python(f"{name}.error"))
+
+    until(has_followed)
 
 
 @pytest.mark.parametrize("names", NOTEBOOKS)
