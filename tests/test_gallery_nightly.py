@@ -187,6 +187,45 @@ def test_a_recording_that_has_grown_keeps_its_names_and_marks(streets, how, suff
     assert len({entry.track for entry in after.select(source=video)}) == 3
 
 
+def test_marked_tracks_that_become_one_keep_the_marks_of_all(streets):
+    def indexed_in_pieces(count):
+        """Walker 1's tracks, after a tracker has given them `count` ids in turn."""
+        boxes = streets[0].boxes.copy()
+        frames = boxes.frame[boxes.id == 1]
+        boxes.loc[frames.index, "id"] = 10 + count * (frames - frames.min()) // len(frames)
+        boxes.to_csv("door.csv", index=False)
+        index("door.mp4")
+        return [entry for entry in sr.load_gallery("g").select(source="door.mp4") if entry.track >= 10]
+
+    def said():
+        review = Review(sr.load_gallery("g"), None, 3, Marks("marks.json"))
+        assert review.absent() == 0
+        return [[review.marks.get(piece.key, other.key) for piece in pieces] for other in yard]
+
+    streets[0].record("door.mp4")
+    index(streets[1].record("yard.mp4"))
+    yard, pieces = list(sr.load_gallery("g")), indexed_in_pieces(4)
+    Marks("marks.json").set(pieces[0].key, pieces[3].key, True)
+    for piece, other, right in zip(pieces, yard, [True, False, True]):
+        Marks("marks.json").set(piece.key, other.key, right)
+    shutil.copy("marks.json", "as made.json")
+    old_tracks = [piece.tracklet() for piece in pieces]
+
+    pieces = indexed_in_pieces(2)
+    assert said() == [[True, None], [False, None], [None, True]]
+    pieces = indexed_in_pieces(1)
+    assert said() == [[True], [False], [True]]
+    review = Review(sr.load_gallery("g"), old_tracks, 3, Marks("marks.json"))
+    assert review.queries == [pieces[0].key]
+    review.mark(pieces[0].key, yard[1].key, None)
+    assert said() == [[True], [None], [True]]
+
+    run("forget", "g", "--video", "yard.mp4", "--track", yard[0].track, "--confirmed", "--yes")
+    assert [entry.key for entry in sr.load_gallery("g").select(source="yard.mp4")] == [yard[1].key]
+    assert len(sr.load_gallery("g").select(source="door.mp4")) == 2
+    assert not Marks("marks.json") and not Marks("as made.json")
+
+
 def test_only_the_end_of_a_grown_recording_is_searched(streets):
     index(streets[0].record("door.mp4", 72), how="background")
     first = sr.load_gallery("g")[0]

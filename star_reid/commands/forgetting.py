@@ -156,7 +156,9 @@ def _going(database: Any, entries: list[Any], choice: Choice, files: Sequence[An
     from star_reid.search.removing import removal
     from star_reid.search.selecting import with_labels
 
-    is_whole = bool(choice.source and not choice.tracks)
+    is_whole, former_keys = bool(choice.source and not choice.tracks), database.former_keys()
+    for marks in files:
+        marks.follow(former_keys)
     chosen = {
         entry.id: entry for entry in entries + ([] if is_whole else sharing_pictures(database, entries))
     }
@@ -268,9 +270,7 @@ def forget(
         )
         click.echo(f"{_table(staying)}\n")
     for file in files:
-        click.echo(
-            f"{sum(not keys.isdisjoint(pair) for pair in file.said):,} marks would go from {file.path}."
-        )
+        click.echo(f"{len(file.on(keys)):,} marks would go from {file.path}.")
     click.echo("The cache of descriptors and detections would be cleared.")
     if not yes:
         click.confirm(f"Forget {len(entries):,} entries for good?", abort=True)

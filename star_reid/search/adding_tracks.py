@@ -68,13 +68,42 @@ def _plan_heirs(
         entry, olds = new[i], sorted(met[i], key=lambda old: -met[i][old].frames)
         if olds:
             teacher = min(olds, key=lambda old: old.person is None)
-            entry = replace(relabelled(entry, teacher), key=entry.key)
+            entry = replace(relabelled(entry, teacher), key=entry.key, former_keys=entry.former_keys)
         free = (old for old in olds if old not in succeeded and (recuts or met[i][old].of_old >= 0.5))
         if old := next(free, None):
             succeeded.add(old)
-            entry = replace(entry, key=old.key)
+            entry = replace(entry, key=old.key, former_keys=old.former_keys)
         plan.fresh[i] = replace(entry, track=old.track if old else None) if renumbers else entry
     plan.fresh, plan.outdated = dict(sorted(plan.fresh.items())), list(succeeded)
+
+# %% ../../nbs/search/adding_tracks.ipynb #ded98383
+def _drop_left_over(
+    plan: Plan, tracks: Sequence[Entry], met: Mapping[int, Mapping[Entry, Agreement]]
+) -> None:
+    "Drop the stored `tracks`, and pass the keys of each to the fresh entry that covers most of it."
+    for old in tracks:
+        covering = {i: olds[old].frames for i, olds in met.items() if old in olds}
+        if covering:
+            best = max(covering, key=covering.__getitem__)
+            keys = (*plan.fresh[best].former_keys, old.key, *old.former_keys)
+            plan.fresh[best] = replace(plan.fresh[best], former_keys=keys)
+        if covering or old.person is None:
+            plan.outdated.append(old)
+
+# %% ../../nbs/search/adding_tracks.ipynb #a985928f
+def _pair_unchanged(
+    plan: Plan, new: Mapping[int, Entry], stored: Sequence[Entry], is_rewritten: bool
+) -> dict[int, Entry]:
+    "Pair the `new` tracks that are `stored` already, and give the others."
+
+    def content(entry: Entry) -> tuple[Any, ...]:
+        return trail_of(entry).signature, entry.fps, is_rewritten and entry.fingerprint
+
+    alike = defaultdict(list)
+    for old in stored:
+        alike[content(old)].append(old)
+    others = plan.pair(new, lambda entry: [old for old in alike[content(entry)] if old.track == entry.track])
+    return plan.pair(others, lambda entry: alike[content(entry)])
 
 # %% ../../nbs/search/adding_tracks.ipynb #3989cd1b
 def _recuts(recording: Recorded, batch: Batch) -> bool:
@@ -102,21 +131,13 @@ def plan_tracks(database: Database, batch: Batch) -> Plan:
     if recording.dropped and not batch.restore:
         return Plan()
     plan, stored, removed = Plan(), database.tracks_of(recording), database.removed_tracks(recording)
-    is_rewritten, recuts = (
-        len(recording.digests) and not recording.is_same(batch.origin),
-        _recuts(recording, batch),
-    )
-    by_trail = defaultdict(list)
-    for old in stored:
-        by_trail[trail_of(old).signature, old.fps, is_rewritten and old.fingerprint].append(old)
-
-    def same(entry: Entry) -> list[Entry]:
-        return by_trail[trail_of(entry).signature, entry.fps, is_rewritten and entry.fingerprint]
+    is_rewritten = len(recording.digests) > 0 and not recording.is_same(batch.origin)
+    recuts = _recuts(recording, batch)
 
     def may_succeed(entry: Entry, old: Entry) -> bool:
         return bool(batch.cut or is_rewritten or old.cut_at != entry.cut_at or _ends(old) == _ends(entry))
 
-    new = plan.pair(plan.pair(unique, lambda e: [old for old in same(e) if old.track == e.track]), same)
+    new = _pair_unchanged(plan, unique, stored, is_rewritten)
     staying, heirs, known = set(plan.same.values()), {}, [*removed, *stored]
     trails = [*removed.values(), *map(trail_of, stored)] if new else []
     for i, agreed in zip(unique, agreements([trail_of(entry) for entry in unique.values()], trails)):
@@ -136,9 +157,8 @@ def plan_tracks(database: Database, batch: Batch) -> Plan:
     open_to = {i: {old: a for old, a in olds.items() if old not in unchanged} for i, olds in heirs.items()}
     _plan_heirs(plan, {i: new[i] for i in heirs}, open_to, recuts, _renumbers(recording, batch))
     if recuts:
-        covered = {old for olds in open_to.values() for old in olds}
-        spare = [old for old in stored if old not in staying and (old.person is None or old in covered)]
-        plan.outdated += spare
+        settled = staying | set(plan.outdated)
+        _drop_left_over(plan, [old for old in stored if old not in settled], open_to)
     return plan
 
 # %% ../../nbs/search/adding_tracks.ipynb #515f66b0

@@ -337,6 +337,7 @@ class Database(Tables):
         told |= dict(person=self._label("people", person), camera=self._label("cameras", camera))
         told |= dict(source=source and json.loads(source))
         told |= dict(stated=frozenset(told["stated"]), came_as=as_label(told["came_as"]))
+        told |= dict(former_keys=tuple(told.get("former_keys", ())))
         if recording is not None:
             scene = self.recording(recording)
             told |= _from_bytes(boxes) | dict(
@@ -362,6 +363,11 @@ class Database(Tables):
     def tracks_of(self, recording: Recorded) -> list[Entry]:
         return self.entries("recording = ?", recording.id)
 
+    def former_keys(self) -> dict[str, str]:
+        "For each track that has become part of another: its key, and the key of the other."
+        joined = self.entries("instr(details, ?)", '"former_keys":')
+        return {old: e.key for e in joined for old in e.former_keys if not self.entries("key = ?", old)}
+
     def new_rows(self) -> tuple[list[int], list[Block]]:
         "The ids of the entries that have been inserted, rising, and their vectors. They are handed over only once."
         ids = sorted(self.inserted)
@@ -377,6 +383,8 @@ class Database(Tables):
 
     def _write_entry(self, entry: Entry, id: int) -> int:
         details = {name: getattr(entry, name) for name in _DETAILS} | dict(stated=sorted(entry.stated))
+        if entry.former_keys:
+            details["former_keys"] = entry.former_keys
         source, recording, camera, boxes = entry.source and as_json(entry.source), None, entry.camera, None
         if isinstance(
             entry.recording, Recorded

@@ -102,6 +102,7 @@ class Entry:
     recording: Origin | None = field(default=None, kw_only=True)  # a `Recorded`, once it is in a gallery
     fingerprint: str = field(default="", kw_only=True)  # of its present content
     stated: frozenset[str] = field(default=frozenset(), kw_only=True)  # of "person", "camera" and "name"
+    former_keys: tuple[str, ...] = field(default=(), kw_only=True)  # of other tracks that became part of it
     came_as: Any = field(default=None, kw_only=True)  # the person that its tracklet last stated
     pictures: bytes = field(default=b"", kw_only=True)  # a short hash of each, unless it is a cut track
     cut_at: int = field(default=0, kw_only=True)  # how many digests its recording had when it was cut

@@ -139,17 +139,18 @@ class Indexed(NamedTuple):
     skipped: bool = False
 
 
-def _cut_anew(holder: Holder, scene: Scene, batch: Batch, known: Recorded | None, goes_on: bool) -> Indexed:
+def _cut(holder: Holder, scene: Scene, batch: Batch, grown_from: Recorded | None = None) -> Indexed:
+    "Fill `batch` with the tracks of `scene`. If it has `grown_from` a known recording, only its end is searched."
     assert batch.cut
     recording, gaps = Recording(scene.footage, scene.options.get("fps"), skip_damage=True), list[Gap]()
     origin, start = replace(recording.origin, start=batch.origin.start), batch.origin.start
     more, near_end = dict[str, Any](size=working_size(holder.model), gaps=gaps, start=start and start.time), 0
-    if goes_on and known and known.cut and not scene.boxes:
+    if grown_from and not scene.boxes:
         with holder.database.transaction(writes=False):
             more["from_frame"], near_end = _unfinished(
-                holder.database, known, known.cut.last_frame, recording.fps
+                holder.database, grown_from, batch.cut.last_frame, recording.fps
             )
-        gaps += [gap for gap in known.cut.gaps if gap.last < more["from_frame"]]
+        gaps += [gap for gap in batch.cut.gaps if gap.last < more["from_frame"]]
     tracks = [
         t for t in scene.tracks(**more) if isinstance(t, CutTracklet) and t.frame_numbers[-1] >= near_end
     ]
@@ -161,6 +162,10 @@ def _cut_anew(holder: Holder, scene: Scene, batch: Batch, known: Recorded | None
     )
     changes = Addition(holder, tracks, restore=batch.restore).changes(replace(batch, origin=read, cut=cut))
     return Indexed(changes, read, cut.gaps)
+
+# %% ../../nbs/search/indexing.ipynb #77e97f35
+def _is_lesser(origin: Origin, known: Recorded, is_encoded_again: bool) -> bool:
+    return is_other_copy(origin, known) if is_encoded_again else len(origin.digests) < len(known.digests)
 
 
 def indexed(holder: Holder, scene: Scene, restore: bool = False) -> Indexed:
@@ -175,22 +180,20 @@ def indexed(holder: Holder, scene: Scene, restore: bool = False) -> Indexed:
         known = alias or recording_of(database, origin)
         restores = restore and known and (known.dropped or database.removed_tracks(known))
     seen: list[Change] = [] if [origin] == untouched else [partial(take_in, origin=origin, known_as=alias)]
-    goes_on = bool(known and known.cut and _serves(known.cut, cut, scene) and not alias and not restores)
     if known and known.dropped and not restore:
         return Indexed(seen, origin, skipped=True)
-    if (
-        known
-        and known.cut
-        and (is_other_copy(origin, known) if alias else len(origin.digests) < len(known.digests))
-    ):
-        done = Indexed(
-            [] if alias else seen, known
-        )  # a worse copy, or the first part, of a recording that we have
-    elif known and known.cut and goes_on and known.cut.length >= len(origin.digests):
-        done = Indexed(seen, origin, known.cut.gaps)
+
+    batch = Batch(origin, (), alias, cut, restore)
+    if not (known and known.cut):
+        done = _cut(holder, scene, batch)
+    elif _is_lesser(origin, known, bool(alias)):
+        done = Indexed([] if alias else seen, known)
+    elif alias or restores or not _serves(known.cut, cut, scene):
+        done = _cut(holder, scene, batch)
+    elif known.cut.length < len(origin.digests):
+        done = _cut(holder, scene, replace(batch, cut=known.cut), grown_from=known)
     else:
-        cut = known.cut if goes_on and known and known.cut else cut
-        done = _cut_anew(holder, scene, Batch(origin, (), alias, cut, restore), known, goes_on)
+        done = Indexed(seen, origin, known.cut.gaps)
     if scene.camera is not None:
         done.changes.append(partial(set_camera, origin=done.origin, camera=scene.camera))
     return done

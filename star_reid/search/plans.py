@@ -29,14 +29,15 @@ def _keeps_folder_labels(old: Entry, new: Entry) -> bool:
 
 
 def relabelled(new: Entry, old: Entry) -> Entry:
-    "`new`, with the key of `old` and those of its labels that must stay."
+    "`new`, with the keys of `old` and those of its labels that must stay."
     is_news = "person" in new.stated and (new.person != old.came_as or new.person != new.came_as)
     stays = old.stated - (new.stated - {"person"}) - ({"person"} if is_news else set())
     if new.recording is None and _keeps_folder_labels(old, new):
         stays |= {"person", "camera"} - new.stated
     came_as = new.came_as if "person" in new.stated else old.came_as
     labels = {label: getattr(old, label) for label in stays}
-    return replace(new, **labels, key=old.key, stated=new.stated | old.stated, came_as=came_as)
+    keys: dict[str, Any] = dict(key=old.key, former_keys=old.former_keys)
+    return replace(new, **labels, **keys, stated=new.stated | old.stated, came_as=came_as)
 
 # %% ../../nbs/search/plans.ipynb #f7a5c1c5
 @dataclass

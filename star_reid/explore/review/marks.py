@@ -54,20 +54,32 @@ def _write(path: Path, said: dict[Pair, bool], about: dict[str, dict[str, Any]])
     with atomic(path, private=True) as file:
         file.write(json.dumps(dict(format=FORMAT, version=VERSION, marks=marks, about=about)).encode())
 
+# %% ../../../nbs/explore/review/marks.ipynb #44bd7230
+def _pairs_now(written: Mapping[Pair, bool], former_keys: Mapping[str, str]) -> dict[Pair, Pair]:
+    "The pair of tracklets that each `written` mark is about now."
+    joined = {(a, b): pair(former_keys.get(a, a), former_keys.get(b, b)) for a, b in written}
+    mistaken = {a for keys, (a, b) in joined.items() if a == b and not written[keys]}
+    return {keys: now if mistaken.isdisjoint(now) else keys for keys, now in joined.items()}
+
 # %% ../../../nbs/explore/review/marks.ipynb #87263b64
 class Marks:
     "Right and wrong marks, kept in the file `path`, or only in memory if that is None."
 
     def __init__(self, path: str | Path | None) -> None:
         self.path = None if path is None else check_output(path, _ANY_FILE).absolute()
-        self.said: dict[Pair, bool] = {}
-        self.about: dict[str, dict[str, Any]] = {}
+        self._former_keys: Mapping[str, str] = {}
+        self._hold({}, {})
         self.reload()
+
+    def follow(self, former_keys: Mapping[str, str]) -> None:
+        "From now on, count the marks on each of `former_keys` for the key that it maps to."
+        self._former_keys = former_keys
+        self._hold(self._written, self.about)
 
     def reload(self) -> None:
         "Take in what others have saved. If the file has gone, the next mark writes it again in full."
         if self.path and self.path.exists():
-            self.said, self.about = _read(self.path)
+            self._hold(*_read(self.path))
 
     def get(self, a: str, b: str) -> bool | None:
         return self.said.get(pair(a, b))
@@ -77,20 +89,26 @@ class Marks:
         if a == b:
             raise ValueError("a tracklet cannot be marked against itself")
         with self._up_to_date():
-            said = {keys: was for keys, was in self.said.items() if keys != pair(a, b)}
+            said = {keys: was for keys, was in self._written.items() if self._now[keys] != pair(a, b)}
             if right is not None:
                 said[pair(a, b)] = bool(right)
             self._keep(said, {**self.about, **about})
+
+    def on(self, keys: Iterable[str]) -> list[Pair]:
+        "The marks, as they are written, on one of `keys` or on a track that has become part of one."
+        wanted = {*keys}
+        wanted |= {old for old, new in self._former_keys.items() if new in wanted}
+        return [both for both in self._written if not wanted.isdisjoint(both)]
 
     def forget(self, keys: Iterable[str]) -> int:
         "Drop every mark on one of `keys`, and the facts about them. Give the number of marks dropped."
         gone = {keys} if isinstance(keys, str) else set(keys)
         with self._up_to_date():
-            said = {both: was for both, was in self.said.items() if gone.isdisjoint(both)}
-            dropped = len(self.said) - len(said)
+            dropped = set(self.on(gone))
+            said = {both: was for both, was in self._written.items() if both not in dropped}
             if dropped or not gone.isdisjoint(self.about):
                 self._keep(said, self.about)
-        return dropped
+        return len(dropped)
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
@@ -102,7 +120,12 @@ class Marks:
         still_marked = {key: facts[key] for keys in said for key in keys if key in facts}
         if self.path:
             _write(self.path, said, still_marked)
-        self.said, self.about = said, still_marked
+        self._hold(said, still_marked)
+
+    def _hold(self, written: dict[Pair, bool], about: dict[str, dict[str, Any]]) -> None:
+        self._written, self._now, self.about = written, _pairs_now(written, self._former_keys), about
+        # Of several marks on one pair, the latest counts.
+        self.said = {(a, b): written[keys] for keys, (a, b) in self._now.items() if a != b}
 
     def __len__(self) -> int:
         return len(self.said)

@@ -41,6 +41,7 @@ class EntryIndex:
         self.known: dict[str, Entry] = {}
         self.videos: dict[str, Video] = {}
         self.queries: list[str] = []
+        self.former_keys: dict[str, str] = {}
         self._entries: list[Entry] = []
         self._in_gallery: dict[str, Entry] = {}
         self._added: dict[str, Entry] = {}
@@ -52,6 +53,7 @@ class EntryIndex:
         if (entries := list(self.gallery)) == self._entries:
             return False
         self._entries, self._in_gallery = entries, {entry.key: entry for entry in entries}
+        self.former_keys = self.gallery.database.former_keys()
         self._relist()
         return True
 
@@ -75,6 +77,7 @@ class EntryIndex:
         if not self._crops:
             check_crop(tracklet)
         entry = entry_of(tracklet)
+        entry = replace(entry, key=self.former_keys.get(entry.key, entry.key))
         for held in copies_of(self.gallery.database, entry)[:1]:  # its marks go by the key that it has there
             entry = replace(entry, key=held.key)
         self._tracklets[entry.key] = tracklet
@@ -220,6 +223,7 @@ class Review:
             raise ValueError(
                 "queries is empty: give at least one, or leave it out to search with the entries"
             )
+        marks.follow(self.index.former_keys)
         self._drawn: dict[str, list[Any]] = {}
         self._restore_drawn()
 
@@ -248,6 +252,7 @@ class Review:
         "Catch up with changes to the gallery, and with marks that others have saved."
         if self.index.follow():
             self.rankings.clear()
+            self.marks.follow(self.index.former_keys)
         self.marks.reload()
 
     def add_query(self, query: Tracklet | Entry) -> str:
