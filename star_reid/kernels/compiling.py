@@ -26,15 +26,20 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(function, **options)
 
 # %% ../../nbs/kernels/compiling.ipynb #28bbc0d9
-_holders: list[object] = []  # jobs on several threads may overlap; the last to finish lets go
+_holders: list[object] = []
 _undo, _turn = ExitStack(), threading.Lock()
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _end_reservation() -> None:
+    with _blas().limit():
+        pass
 
 
 @contextmanager
@@ -44,7 +49,9 @@ def one_thread() -> Iterator[None]:
         if not _holders:
             _undo.callback(cv2.setNumThreads, cv2.getNumThreads())
             cv2.setNumThreads(1)  # not 0, by which a call on another thread might then divide
-            _undo.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            _undo.callback(_end_reservation)
+            _undo.callback(_blas().limit(limits=1).restore_original_limits)
+            _end_reservation()
         _holders.append(object())
     try:
         yield
