@@ -105,7 +105,7 @@ class Notebook:
     """A notebook of `cells`, open in a page of its own and run from top to bottom."""
 
     def __init__(self, browser, address, folder, name, cells, slowdown=1):
-        self.folder, self.name, self.errors = folder, name, []
+        self.name, self.errors = name, []
         # Not in `folder` itself, which the file browser lists. If a file vanishes during a listing, the
         # server answers 404, and a "Directory not found" dialog then takes every key press.
         self.messages = folder / ".messages" / name

@@ -90,12 +90,8 @@ class Addition:
     def _described(self, numbers: list[int]) -> dict[int, Row]:
         "The rows of the tracklets with these `numbers`."
         if self.descriptors is not None:
-            return dict(
-                zip(
-                    numbers,
-                    rows_of(self.holder.shelf.kept(np.asarray(self.descriptors[numbers], np.float32))),
-                )
-            )
+            given = np.asarray(self.descriptors[numbers], np.float32)
+            return dict(zip(numbers, rows_of(self.holder.shelf.kept(given))))
         try:
             descriptors = self.holder.model.describe([self.tracklets[i] for i in numbers])
         except (OSError, ValueError):
