@@ -138,3 +138,37 @@ def test_harmless_strays_are_named(tmp_path, name, level):
     file.with_name("notes.txt").touch()
     with pytest.warns(UserWarning, match="New folder"), pytest.warns(UserWarning, match="notes.txt"):
         pickle.dumps(sr.load_dataset(name, tmp_path))
+
+
+@pytest.mark.filterwarnings("ignore:No splits_prid2011.json")
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_broken_links_that_are_no_part_of_the_set_change_nothing(tmp_path, name):
+    file = lay_out(tmp_path, name)[0]
+    if name == "ward":
+        (tmp_path / "Masks").mkdir()
+        (tmp_path / "Masks/WARD.mat").touch()
+    before = [t.files() for t in sr.load_dataset(name, tmp_path)]
+    above = file.parents[2 if name in ("ilids-vid", "prid2011") else 1]  # no picture or person lies here
+    for folder in {above, tmp_path}:
+        (folder / "backup drive").symlink_to(tmp_path / "unplugged")
+    assert [t.files() for t in sr.load_dataset(name, tmp_path)] == before
+
+
+@pytest.mark.parametrize(
+    ("name", "link"),
+    [("ipr", "Masks"), ("ipr", "ipr/masks"), ("3dpes", "3DPeS/MASK"), ("ipr", "ipr/002_back.bmp")],
+)
+def test_a_broken_link_to_a_part_of_the_set_is_an_error(tmp_path, name, link):
+    lay_out(tmp_path, name)
+    (tmp_path / link).symlink_to(tmp_path / "unplugged")
+    with pytest.raises(FileNotFoundError, match=f"{link} is a link to .*unplugged"):
+        sr.load_dataset(name, tmp_path)
+
+
+def test_ipr_finds_masks_beside_its_folder_among_other_things(ipr):
+    (ipr / "images").mkdir()
+    for file in list(ipr.glob("*.BMP")):
+        file.rename(ipr / "images" / file.name)
+    (ipr / "backup drive").symlink_to(ipr / "unplugged")
+    data = sr.load_dataset("ipr", ipr / "images")
+    assert len(data) == 32 and all(t.masks[0].any() for t in data)

@@ -115,9 +115,13 @@ class Layout:
         return found
 
     def expect(self, folder: Path, *names: str) -> None:
-        "Note the folders in `folder` that have none of these `names`."
+        "Note the folders in `folder` that have none of these `names`, and refuse a broken link that has one."
         known = {name.lower() for name in names}
-        self.other_folders += [p for p in listing(folder) if p.name.lower() not in known and p.is_dir()]
+        for path in listing(folder, checked=False):
+            if path.name.lower() in known:
+                existing(path)
+            elif path.is_dir():
+                self.other_folders.append(path)
 
     def report(self) -> None:
         "Warn of what was passed over."
@@ -361,7 +365,7 @@ def ipr(root: Path, references: int = 1) -> Dataset:
     "ImageLab Pedestrian Recognition, also called SARC3D, with 1, 2 or 3 `references` for each person."
     check_number("references", references, 1, 3, whole=True)
     folder = locate(root, "[0-9]*_[fF][rR][oO][nN][tT].*")
-    mask_folders = [p for f in (folder, folder.parent) for p in listing(f) if p.name.lower() == "masks"]
+    mask_folders = [existing(p) for f in (folder, folder.parent) for p in f.glob("[mM][aA][sS][kK][sS]")]
     masks = {
         p.stem.lower().removesuffix("_mask"): [p]
         for f in [folder, *mask_folders]
