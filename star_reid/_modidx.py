@@ -651,6 +651,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'star_reid/data/timelines.py'),
                                           'star_reid.data.timelines.Timeline._places': ( 'data/timelines.html#timeline._places',
                                                                                          'star_reid/data/timelines.py'),
+                                          'star_reid.data.timelines.Timeline._spoilt': ( 'data/timelines.html#timeline._spoilt',
+                                                                                         'star_reid/data/timelines.py'),
                                           'star_reid.data.timelines.Timeline._stamps': ( 'data/timelines.html#timeline._stamps',
                                                                                          'star_reid/data/timelines.py'),
                                           'star_reid.data.timelines.Timeline.breaks': ( 'data/timelines.html#timeline.breaks',

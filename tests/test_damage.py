@@ -55,6 +55,7 @@ def record(path, seed=0, ticks=range(COUNT), codec=None, **tuning):
     codec = codec or CODECS.get(path.name, "libx264")
     options = {"g": str(GOP), "sc_threshold": "0", "threads": "1", "bf": "0" if codec == "mjpeg" else "2"}
     options |= {"x265-params": "log-level=none:scenecut=0", "x264-params": "b-adapt=0", "qmax": "20"} | tuning
+    options["x264-params"] += ":cpu-independent=1"  # or the same cut would hit other bytes on another machine
     with av.open(path, "w", options=MUXING.get(path.name, {})) as out:
         stream = out.add_stream(codec, RATE, width=160, height=64, options=options)
         stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
@@ -146,6 +147,32 @@ def test_frames_and_boxes_after_a_hole(intact, tmp_path, name, how):
 def test_an_mp4_is_read_up_to_a_stretch_that_was_cut_out(intact, tmp_path, name):
     numbers, [gap] = checked_against(intact[name], spoiled(intact[name], tmp_path, "cut_out"))
     assert numbers[:40] == list(range(1, 41)) and gap.end is None
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "seed"),
+    [
+        ("fast.mp4", "cut_out", 0),
+        ("fragments.mp4", "cut_out", 0),
+        ("hevc.ts", "one_cell", 0),
+        ("hevc.ts", "cut_out", 7),
+        ("a.avi", "cut_out", 6),
+        ("a.avi", "zeroed", 7),
+        ("a.avi", "no_end", 3),
+    ],
+)
+def test_a_gap_covers_damage_that_is_noticed_a_packet_away(tmp_path, name, how, seed):
+    whole = record(tmp_path / name, seed)
+    true = {moment.number: moment.frame for moment in Recording(whole).moments(ALL)}
+    with av.open(whole) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    (tmp_path / "lost").mkdir()
+    for first in range(38, 48):  # around a keyframe
+        recording = Recording(spoiled(whole, tmp_path / "lost", how, first, first + 20), skip_damage=True)
+        changed = [m.number for m in recording.moments(ALL) if not np.array_equal(m.frame, true[m.number])]
+        [gap] = recording.gaps
+        assert all(is_in([gap], number) for number in changed), first
+        assert gap.first >= sum(start <= inside(whole, first) for start in starts) - 5, first
 
 
 def test_a_fragment_whose_header_is_lost_or_half_written(intact, tmp_path):

@@ -345,6 +345,18 @@ class Timeline:
         damage = set() if self.listing.can_tell_loss else self._heard | self._all_signs
         return [int(self._places[index]) + self._shift + 1 for index in damage if index - 1 not in damage]
 
+    def _spoilt(self, start: int, end: int, numbers: np.ndarray, last: int) -> tuple[int, int]:
+        "The first and last frame that damage to the packets from `start` to `end` may reach."
+        listing = self.listing
+        stop = listing.keyframes[listing.keyframes > end].min(initial=len(listing))
+        early = 0 if self._ranking.is_exact or start in listing.keyframes else listing.depth
+        first = int(numbers[start:stop].min()) - early
+        if listing.kind == "avi" and listing.depth and start:
+            # The time of the frame that waits to be shown was inferred from the damaged packets.
+            first = min(first, int(numbers[max(0, start - self._ranking.reach) : start].max()))
+        first = max(1, min(last + 1, first))
+        return first, max(first, int(numbers[stop]) - 1 if stop < len(listing) else last)
+
     def damage(self) -> list[tuple[int, int | None, str]]:
         "The first and last frame that each damage so far may reach, and its cause. At a missing end, the last is None."
         listing, found = self.listing, list[tuple[int, int | None, str]]()
@@ -358,13 +370,11 @@ class Timeline:
             first = max(before - self._ranking.b_frames, int(fresh[fresh <= before].max(initial=0))) + 1
             found.append((first, int(fresh[fresh > before].min(initial=last + 1)) - 1, DAMAGED))
         for index in self._heard | self._all_signs:
-            stop = listing.keyframes[listing.keyframes > index].min(initial=len(listing))
-            early = 0 if self._ranking.is_exact or index in listing.keyframes else listing.depth
-            first = max(1, min(last + 1, int(numbers[index:stop].min()) - early))
             if self._ends_early and index >= len(listing) - 2:
-                found.append((first, None, NO_END))
+                found.append((self._spoilt(index, index, numbers, last)[0], None, NO_END))
                 continue
-            reach = max(first, int(numbers[stop]) - 1 if stop < len(listing) else last)
+            ahead = listing.kind == "mpegts" and index in listing.signs
+            first, reach = self._spoilt(max(0, index - 1), index + ahead, numbers, last)
             found += [
                 (first, reach, cause) for cause in ([DAMAGED] if listing.can_tell_loss else [DAMAGED, UNTOLD])
             ]
