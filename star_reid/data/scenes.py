@@ -120,6 +120,7 @@ def _encode(frames: Iterator[np.ndarray], fps: int, path: Path) -> None:
     with atomic(path) as file, av.open(file, "w", format="mp4") as out:
         out.metadata["comment"] = _MARK
         options = {"crf": "18", "preset": "veryfast", "g": str(fps), "threads": "1"}
+        options["x264-params"] = "cpu-independent=1"  # or each kind of processor would encode other pixels
         stream = out.add_stream("libx264", fps, width=WIDTH, height=HEIGHT, options=options)
         for frame in frames:
             out.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
