@@ -10,8 +10,9 @@ demo: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab --config=jupyter_lab_config.json nbs/index.ipynb
 
+# Idle BLAS and OpenMP threads sleep at once, or their spinning would take the other worker's core.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal
+	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist worksteal
 
 quick: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m quick

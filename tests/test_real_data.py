@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 
 import star_reid as sr
 from star_reid.evidence.stage_checks import mask_iou, real_cycles
+from star_reid.kernels.compiling import one_thread
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,8 @@ from star_reid.evidence.stage_checks import mask_iou, real_cycles
     ids=str,
 )
 def test_rank_1(research, name, model, least):
-    assert sr.benchmark(model, sr.load_dataset(name, research)).rank(1) >= least
+    with one_thread():  # BLAS's threads would wait for each other while the other worker has a core
+        assert sr.benchmark(model, sr.load_dataset(name, research)).rank(1) >= least
 
 
 @pytest.mark.parametrize(("name", "least"), [("ward", 0.80), ("3dpes", 0.70)])
