@@ -42,9 +42,8 @@ def change_one_weight(folder):
     from safetensors.numpy import load_file, save_file
 
     arrays = load_file(folder / networks.WEIGHTS)
-    arrays["embeddings.patch_embeddings.projection.bias"] = (
-        arrays["embeddings.patch_embeddings.projection.bias"] + 1
-    )
+    # Only one channel, since layer normalisation would cancel a shift of them all.
+    arrays["embeddings.patch_embeddings.projection.bias"][0] += 1
     save_file(arrays, folder / "changed", dict(format="pt"))
     (folder / "changed").replace(folder / networks.WEIGHTS)
 
@@ -65,6 +64,7 @@ def tiny(tmp_path):
     import transformers
 
     config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=3, num_attention_heads=2)
+    transformers.set_seed(0)
     transformers.Dinov2Model(config).save_pretrained(tmp_path / "tiny")
     return tmp_path / "tiny"
 
@@ -391,7 +391,7 @@ def test_overwritten_weights_are_not_mistaken_for_the_old_ones(tiny, tmp_path):
     model.save(tmp_path / "a.model")
     cached = model.describe(DATA[:1])
     change_one_weight(tiny)
-    assert not np.allclose(sr.DeepFusion([], weights=tiny).describe(DATA[:1]), cached)
+    assert relative_error(sr.DeepFusion([], weights=tiny).describe(DATA[:1]), cached) > 0.1
     with pytest.raises(ValueError, match="fitted with other weights"):
         sr.load_model(tmp_path / "a.model")
 

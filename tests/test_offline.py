@@ -99,6 +99,7 @@ def detector_folders(home):
     del processor["image_processor_type"]
     (home / "bare processor" / networks.PROCESSOR).write_text(json.dumps(processor))
 
+    transformers.set_seed(0)
     for family, (stages, processor) in OTHER_FAMILIES.items():
         backbone = transformers.TimmBackboneConfig(backbone="resnet10t", out_indices=stages)
         widths = dict(encoder_hidden_dim=32, decoder_in_channels=[32] * 3) if family == "rt_detr" else {}
